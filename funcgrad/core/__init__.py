@@ -1,0 +1,1 @@
+"""Internal: arrays, programs, primitives, tracing, trees and errors."""

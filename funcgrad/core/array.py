@@ -1,0 +1,165 @@
+"""`Array`, the base of concrete and traced values, and `Concrete`, which holds numbers."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from funcgrad.core.errors import ImmutableArrayError, ShapeError
+from funcgrad.core.types import ArrayType, DType, NDArray, Shape
+
+
+class Array:
+    """An immutable n-dimensional array.
+
+    Its operators and NumPy methods are attached by `funcgrad.numpy`. `weak_type` marks a value
+    that stands for a Python scalar, and so adopts the dtype of the array that it meets.
+    """
+
+    __slots__ = ("__weakref__", "weak_type")
+    __array_priority__ = 100
+    __hash__ = None  # type: ignore[assignment]
+
+    weak_type: bool
+    type: ArrayType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def block_until_ready(self) -> Self:
+        """Return the array. Calls on the CPU have finished by the time they return."""
+        return self
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ShapeError("A 0-d array has no length.", fix="Test x.ndim first, or use x.size.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[position] for position in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Array]:
+        return iter(self[::-1])
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise ImmutableArrayError(
+            "Arrays are immutable, so x[index] = value is not possible.",
+            fix="Write x = x.at[index].set(value), or .add(value) in place of +=.",
+        )
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Array: ...
+        def __neg__(self) -> Array: ...
+        def __abs__(self) -> Array: ...
+        def __invert__(self) -> Array: ...
+        def __add__(self, other: Any) -> Array: ...
+        def __eq__(self, other: Any) -> Array: ...  # type: ignore[override]
+        def __ne__(self, other: Any) -> Array: ...  # type: ignore[override]
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __add__
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __add__
+        __pow__ = __rpow__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    def method(self: Concrete, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self._value, name)(*args, **kwargs)
+
+    method.__name__ = name
+    return method
+
+
+class Concrete(Array):
+    """An array with known values. Nothing ever writes to the ndarray that it wraps."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: NDArray, weak_type: bool = False):
+        self._value = value
+        self.weak_type = weak_type
+
+    @property
+    def type(self) -> ArrayType:  # type: ignore[override]
+        return ArrayType(self._value.shape, self._value.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype  # type: ignore[no-any-return]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        view = self._value.view()
+        view.flags.writeable = False
+        return np.array(view, dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.__array__().__dlpack__(**options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Concrete, (self._value, self.weak_type)
+
+    def __repr__(self) -> str:
+        text = np.array2string(self._value, separator=", ", prefix="Array(")
+        shape = f", shape={self.shape}" if self.size == 0 else ""
+        return f"Array({text}{shape}, dtype={self.dtype})"
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._value[()]) if ndigits is None else self.round(ndigits)
+
+    __bool__ = _forwarded("__bool__")
+    __int__ = _forwarded("__int__")
+    __float__ = _forwarded("__float__")
+    __complex__ = _forwarded("__complex__")
+    __index__ = _forwarded("__index__")
+    __str__ = _forwarded("__str__")
+    __format__ = _forwarded("__format__")
+    __dlpack_device__ = _forwarded("__dlpack_device__")
+    item = _forwarded("item")
+    tolist = _forwarded("tolist")
+    tobytes = _forwarded("tobytes")
+
+
+def with_weak_type(array: Array, weak_type: bool) -> Array:
+    if array.weak_type == weak_type:
+        return array
+    if isinstance(array, Concrete):
+        return Concrete(array._value, weak_type)
+    twin = copy.copy(array)
+    twin.weak_type = weak_type
+    return twin
+
+
+def scalar(value: Any, dtype: DType) -> Concrete:
+    return Concrete(np.array(value, dtype))

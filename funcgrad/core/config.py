@@ -1,0 +1,108 @@
+"""Process-wide settings."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from funcgrad.core.errors import ArgumentError
+
+_jit_disabled_here: ContextVar[bool | None] = ContextVar("jit_disabled", default=None)
+
+
+def _container_quota() -> int | None:
+    """The number of CPUs that the control group allows, if it sets a limit."""
+    group = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = (int(word) for name in names for word in _words(group / name))
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split()
+
+
+def _default_threads() -> int:
+    requested = os.environ.get("FUNCGRAD_NUM_THREADS")
+    if requested:
+        return _thread_count(int(requested) if requested.isdigit() else requested)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _container_quota() or cores or 1)
+
+
+def _thread_count(value: Any) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise ArgumentError(
+            f"num_threads (FUNCGRAD_NUM_THREADS) must be a positive integer, not {value!r}."
+        )
+    return value
+
+
+class Config:
+    """The settings, read as attributes and changed with `update`."""
+
+    def __init__(self) -> None:
+        self.disable_jit = False
+        self.num_threads = _default_threads()
+        self._listeners: list[Callable[[], None]] = []
+
+    @property
+    def jax_enable_x64(self) -> bool:
+        return True
+
+    x64_enabled = enable_x64 = jax_enable_x64
+
+    def update(self, name: str, value: Any) -> None:
+        """Change a setting. A `jax_` prefix on its name is ignored."""
+        setting = name.removeprefix("jax_")
+        if setting == "enable_x64":
+            if not value:
+                message = "funcgrad always defaults to 64 bits; pass float32 arrays for 32."
+                warnings.warn(message, stacklevel=2)
+        elif setting in ("platform_name", "platforms"):
+            if value not in ("cpu", "", None):
+                raise ArgumentError(f"There is no {value!r} platform; funcgrad runs on the CPU.")
+        elif setting == "disable_jit":
+            self.disable_jit = bool(value)
+        elif setting == "num_threads":
+            self.num_threads = _thread_count(value)
+        else:
+            raise ArgumentError(
+                f"There is no setting named {name!r}.",
+                fix="The settings are disable_jit, enable_x64, num_threads and platform_name.",
+            )
+        for listener in self._listeners:
+            listener()
+
+
+config = Config()
+
+
+def on_update(listener: Callable[[], None]) -> None:
+    config._listeners.append(listener)
+
+
+def jit_is_disabled() -> bool:
+    here = _jit_disabled_here.get()
+    return config.disable_jit if here is None else here
+
+
+@contextmanager
+def disable_jit(disable: bool = True) -> Iterator[None]:
+    """Run `jit` functions, loops and branches in Python, one operation at a time."""
+    token = _jit_disabled_here.set(disable)
+    try:
+        yield
+    finally:
+        _jit_disabled_here.reset(token)

@@ -1,0 +1,112 @@
+"""What flows backwards in reverse mode: cotangents, their masks, and their running sums."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from funcgrad.core.array import Array
+from funcgrad.core.types import ArrayType
+
+
+class Mask:
+    """A boolean array, False where a cotangent is zero by structure rather than by arithmetic.
+
+    Multiplying by a partial derivative leaves those elements at zero even where the derivative
+    is infinite or NaN. Most masks are never needed, so they are computed on demand.
+
+    A `strict` mask comes from `where` or a branch. Only those are carried between the steps of
+    a loop and through matrix products, where a mask has a real cost.
+    """
+
+    __slots__ = ("_array", "_compute", "_parents", "strict")
+
+    def __init__(self, compute: Callable[..., Array], *parents: Mask, strict: bool = False):
+        self._compute = compute
+        self._parents = parents
+        self._array: Array | None = None
+        self.strict = strict
+
+    @staticmethod
+    def of(array: Array, strict: bool) -> Mask:
+        return Mask(lambda: array, strict=strict)
+
+    def array(self) -> Array:
+        # An explicit stack, since the chain of masks is as long as the program.
+        waiting = [self]
+        while self._array is None:
+            mask = waiting.pop()
+            missing = [parent for parent in mask._parents if parent._array is None]
+            if missing:
+                waiting += [mask, *missing]
+            elif mask._array is None:
+                mask._array = mask._compute(*[parent._array for parent in mask._parents])
+        return self._array
+
+
+class Cotangent(NamedTuple):
+    """`value` is exactly zero wherever `mask` is False. No mask means all True."""
+
+    value: Array
+    mask: Mask | None = None
+
+    def mask_through(self, move: Callable[[Array], Array]) -> Mask | None:
+        return None if self.mask is None else Mask(move, self.mask, strict=self.mask.strict)
+
+    def rearranged(self, move: Callable[[Array], Array]) -> Cotangent:
+        return Cotangent(move(self.value), self.mask_through(move))
+
+    def with_value(self, value: Array) -> Cotangent:
+        return Cotangent(value, self.mask)
+
+
+class Accumulator:
+    """Stands for a linear operand during transposition, and sums its cotangents.
+
+    Indexed reads contribute updates rather than arrays. Those are applied last, to the sum of
+    the rest, so that reading one element costs O(1) in the gradient too.
+    """
+
+    def __init__(self, type: ArrayType, start: Array | None = None, wants_mask: bool = True):
+        self.type = type
+        self.wants_mask = wants_mask
+        self._total = start
+        self._updates: list[Callable[[Array], Array]] = []
+        self._masks: list[Mask | None] = []
+
+    @property
+    def touched(self) -> bool:
+        return bool(self._masks)
+
+    def add(self, cotangent: Cotangent) -> None:
+        value = cotangent.value
+        assert value.type == self.type, (value.type, self.type)
+        self._total = value if self._total is None else self._total + value
+        self._masks.append(cotangent.mask)
+
+    def add_update(self, update: Callable[[Array], Array], mask: Mask | None) -> None:
+        self._updates.append(update)
+        self._masks.append(mask)
+
+    def take(self, zeros: Callable[[ArrayType], Array]) -> Array:
+        """Remove and return the sum so far."""
+        total = zeros(self.type) if self._total is None else self._total
+        for update in self._updates:
+            total = update(total)
+        self._total, self._updates = None, []
+        return total
+
+    @property
+    def empty(self) -> bool:
+        return self._total is None and not self._updates
+
+    def mask(self) -> Mask | None:
+        masks = list(dict.fromkeys(mask for mask in self._masks if mask is not None))
+        if None in self._masks or not masks:
+            return None
+        if len(masks) == 1:
+            return masks[0]
+        strict = all(mask.strict for mask in masks)
+        return Mask(lambda *arrays: functools.reduce(operator.or_, arrays), *masks, strict=strict)

@@ -1,0 +1,88 @@
+"""The library's exceptions. Each is also the built-in exception that a user would expect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from funcgrad.core.source import Source, user_source
+
+
+class FuncgradError(Exception):
+    """Says what happened, at which line of the user's code, why, and what to do."""
+
+    def __init__(self, what: str, *, why: str = "", fix: str = "", source: Source | None = None):
+        self.source = source or user_source()
+        lines = [what, f"  at {self.source}", why, fix]
+        super().__init__("\n".join(line for line in lines if line))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Bypass __init__, which would add a second location when a worker process reports it.
+        return BaseException.__new__, (type(self), *self.args), self.__dict__
+
+
+class ConcretizationTypeError(FuncgradError, TypeError):
+    """Python asked for the value of an array that is being traced."""
+
+
+class TracerBoolConversionError(ConcretizationTypeError):
+    """`if`, `while`, `and`, `or` or `not` was applied to a traced value."""
+
+
+class TracerIntegerConversionError(ConcretizationTypeError):
+    """A traced value was used as a size, a `range` bound or a list index."""
+
+
+class TracerArrayConversionError(ConcretizationTypeError):
+    """A traced value was turned into a NumPy array."""
+
+
+class NonConcreteBooleanIndexError(ConcretizationTypeError, IndexError):
+    """A traced mask was used where the result's shape would depend on it."""
+
+
+class UnexpectedTracerError(FuncgradError, RuntimeError):
+    """A traced value was used outside the transform that made it."""
+
+
+class ShapeError(FuncgradError, ValueError, TypeError):
+    """Shapes do not fit. NumPy raises ValueError for this and JAX TypeError, so it is both."""
+
+
+class DTypeError(FuncgradError, TypeError):
+    """A value has a type that the operation does not accept."""
+
+
+class ArgumentError(FuncgradError, ValueError, TypeError):
+    """An option, or the structure of an argument, is not valid."""
+
+
+class LoopCarryError(FuncgradError, TypeError):
+    """A loop's body changes the structure, shape or dtype of its carry."""
+
+
+class BranchMismatchError(FuncgradError, TypeError):
+    """The branches of a `cond` or `switch` return different structures, shapes or dtypes."""
+
+
+class DifferentiationError(FuncgradError, TypeError):
+    """A derivative was asked of something that has none."""
+
+
+class StaticArgumentError(FuncgradError, ValueError, TypeError):
+    """A static argument of `jit` cannot be hashed or does not exist."""
+
+
+class ImmutableArrayError(FuncgradError, TypeError):
+    """An array was assigned to."""
+
+
+class IndexingError(FuncgradError, IndexError):
+    """An index is out of range or malformed."""
+
+
+class IntegerOverflowError(FuncgradError, OverflowError):
+    """A Python integer does not fit the dtype that it has to take."""
+
+
+class UnboundAxisError(FuncgradError, NameError):
+    """A collective names an axis that no enclosing `vmap` has."""

@@ -1,0 +1,175 @@
+"""The IR: a program is a list of equations over typed variables."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.source import Source, replayed_source
+from funcgrad.core.trace import Params, Primitive, current_trace
+from funcgrad.core.types import ArrayType, NDArray
+
+
+class Var:
+    __slots__ = ("type",)
+
+    def __init__(self, type: ArrayType):
+        self.type = type
+
+
+class Literal:
+    __slots__ = ("type", "value")
+
+    def __init__(self, value: NDArray):
+        self.value = value
+        self.type = ArrayType(value.shape, value.dtype)
+
+
+Atom: TypeAlias = Var | Literal
+
+
+class Equation(NamedTuple):
+    primitive: Primitive
+    inputs: Sequence[Atom]
+    outputs: Sequence[Var]
+    params: Params
+    source: Source
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        """The bodies of a higher-order primitive. Their inputs match its operands one to one."""
+        return self.params.get("programs", ())  # type: ignore[no-any-return]
+
+    def with_programs(self, *programs: Program, **params: Any) -> Equation:
+        return self._replace(params={**self.params, **params, "programs": programs})
+
+    @property
+    def fallible(self) -> bool:
+        return self.primitive.fallible or any(program.fallible for program in self.programs)
+
+    @property
+    def effects(self) -> frozenset[Hashable]:
+        return self.primitive.effects(self.params)
+
+
+class Program:
+    """A traced function. It never changes, so what is derived from it is cached on it."""
+
+    def __init__(
+        self, inputs: Sequence[Var], equations: Sequence[Equation], outputs: Sequence[Atom]
+    ):
+        self.inputs = list(inputs)
+        self.equations = list(equations)
+        self.outputs = list(outputs)
+        self._derived: dict[Hashable, Any] = {}
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [variable.type for variable in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [atom.type for atom in self.outputs]
+
+    @functools.cached_property
+    def fallible(self) -> bool:
+        return any(equation.fallible for equation in self.equations)
+
+    @functools.cached_property
+    def effects(self) -> frozenset[Hashable]:
+        return frozenset().union(*(equation.effects for equation in self.equations))
+
+    @functools.cached_property
+    def axis_names(self) -> frozenset[Hashable]:
+        names = (equation.primitive.axis_names(equation.params) for equation in self.equations)
+        return frozenset().union(*names)
+
+    def all_equations(self) -> Iterator[Equation]:
+        """Every equation, those of nested programs included."""
+        for equation in self.equations:
+            yield equation
+            for program in equation.programs:
+                yield from program.all_equations()
+
+    @functools.cached_property
+    def _last_uses(self) -> list[list[Var]]:
+        seen = set(self.outputs)
+        dying = []
+        for equation in reversed(self.equations):
+            variables = {atom for atom in equation.inputs if isinstance(atom, Var)}
+            dying.append(list(variables - seen))
+            seen |= variables
+        return dying[::-1]
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        """Replay the equations under the current trace."""
+        values: dict[Atom, Array] = dict(zip(self.inputs, arguments, strict=True))
+
+        def read(atom: Atom) -> Array:
+            return Concrete(atom.value) if isinstance(atom, Literal) else values[atom]
+
+        trace = current_trace()
+        token = replayed_source.set(None)
+        try:
+            for equation, dying in zip(self.equations, self._last_uses, strict=True):
+                replayed_source.set(equation.source)
+                operands = [read(atom) for atom in equation.inputs]
+                results = trace.process(equation.primitive, operands, equation.params)
+                values.update(zip(equation.outputs, results, strict=True))
+                for variable in dying:
+                    del values[variable]
+        finally:
+            replayed_source.reset(token)
+        return [read(atom) for atom in self.outputs]
+
+    def __repr__(self) -> str:
+        return "\n".join(_Printer().program(self))
+
+
+Derivation = TypeVar("Derivation", bound=Callable[..., Any])
+
+
+def cached_on_program(derive: Derivation) -> Derivation:
+    """Cache `derive(program, *hashable)` for as long as the program lives."""
+
+    @functools.wraps(derive)
+    def lookup(program: Program, *arguments: Hashable) -> Any:
+        key = (derive, arguments)
+        if key not in program._derived:
+            program._derived[key] = derive(program, *arguments)
+        return program._derived[key]
+
+    return cast(Derivation, lookup)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Var, str] = {}
+
+    def declare(self, variables: Sequence[Var]) -> str:
+        for variable in variables:
+            letter, number = len(self.names) % 26, len(self.names) // 26
+            self.names[variable] = chr(ord("a") + letter) + (str(number) if number else "")
+        return ", ".join(f"{self.names[variable]}: {variable.type}" for variable in variables)
+
+    def atom(self, atom: Atom) -> str:
+        if isinstance(atom, Var):
+            return self.names[atom]
+        return f"constant<{atom.type}>" if atom.type.shape else str(atom.value)
+
+    def program(self, program: Program) -> Iterator[str]:
+        yield f"program({self.declare(program.inputs)}):"
+        for equation in program.equations:
+            yield "  " + self.equation(equation)
+            for body in equation.programs:
+                yield from ("    " + line for line in self.program(body))
+        yield "  return " + ", ".join(map(self.atom, program.outputs))
+
+    def equation(self, equation: Equation) -> str:
+        arguments = [self.atom(atom) for atom in equation.inputs]
+        for name, value in equation.params.items():
+            if name != "programs" and not callable(value):
+                arguments.append(f"{name}={value}")
+        return f"{self.declare(equation.outputs)} = {equation.primitive}({', '.join(arguments)})"

@@ -1,0 +1,48 @@
+"""Finds the line of the user's code that an operation came from."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+import optree
+
+_LIBRARY_FOLDERS = tuple(
+    folder + os.sep
+    for folder in (
+        os.path.dirname(os.path.dirname(__file__)),
+        os.path.dirname(np.__file__),
+        os.path.dirname(optree.__file__),
+    )
+)
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f"\n    {text}" if text else "")
+
+
+# Set while an equation is replayed, so that what a transform derives from it keeps its line.
+replayed_source: ContextVar[Source | None] = ContextVar("replayed_source", default=None)
+
+
+def user_source() -> Source:
+    replayed = replayed_source.get()
+    if replayed is not None:
+        return replayed
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_LIBRARY_FOLDERS):
+            return Source(file, frame.f_lineno)
+        frame = frame.f_back
+    return Source("<unknown>", 0)

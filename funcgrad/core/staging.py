@@ -1,0 +1,106 @@
+"""Records a Python function as a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.program import Atom, Equation, Literal, Program, Var
+from funcgrad.core.source import Source, user_source
+from funcgrad.core.trace import Params, Primitive, Trace
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.types import ArrayType
+
+FlatFunction = Callable[..., Sequence[Array]]
+
+
+class StagedTracer(Tracer):
+    __slots__ = ("_source", "variable")
+
+    def __init__(self, trace: Trace, variable: Var, source: Source):
+        self.trace = trace
+        self.variable = variable
+        self.type = variable.type
+        self.weak_type = False
+        self._source = source
+
+    def origin(self) -> Source:
+        return self._source
+
+
+class StagingTrace(Trace):
+    """Records every primitive. Tracers of other traces are captured as extra inputs."""
+
+    def __init__(self, name: str):
+        super().__init__(name)
+        self.staged = True
+        self.inputs: list[Var] = []
+        self.equations: list[Equation] = []
+        self._outside: dict[int, tuple[Array, Atom]] = {}
+
+    def new_input(self, type: ArrayType) -> Array:
+        self.inputs.append(Var(type))
+        return StagedTracer(self, self.inputs[-1], self.source)
+
+    def atom(self, value: Array) -> Atom:
+        if isinstance(value, StagedTracer) and value.trace is self:
+            return value.variable
+        key = id(value._value if isinstance(value, Concrete) else value)
+        if key not in self._outside:
+            atom = Literal(value._value) if isinstance(value, Concrete) else Var(value.type)
+            self._outside[key] = (value, atom)
+        return self._outside[key][1]
+
+    def record(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        inputs = [self.atom(operand) for operand in operands]
+        types = primitive.infer(*[atom.type for atom in inputs], **params)
+        outputs = [Var(type) for type in primitive.listed(types)]
+        source = user_source()
+        self.equations.append(Equation(primitive, inputs, outputs, params, source))
+        return [StagedTracer(self, variable, source) for variable in outputs]
+
+    def process(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        return self.record(primitive, operands, params)
+
+    def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:
+        """The program, and the captured values that it takes before its own inputs."""
+        outputs = [self.atom(result) for result in results]
+        captured = {atom: value for value, atom in self._outside.values() if isinstance(atom, Var)}
+        program = Program([*captured, *self.inputs], self.equations, outputs)
+        return program, list(captured.values())
+
+
+def stage(
+    function: FlatFunction, types: Sequence[ArrayType], name: str = "jit"
+) -> tuple[Program, list[Array]]:
+    with StagingTrace(name) as trace:
+        results = function(*map(trace.new_input, types))
+    return trace.finish(results)
+
+
+def stage_closed(function: FlatFunction, types: Sequence[ArrayType]) -> Program:
+    """Stage a function that captures no tracer."""
+    program, captured = stage(function, types)
+    assert not captured
+    return program
+
+
+def share_captured(
+    staged: Sequence[tuple[Program, list[Array]]],
+) -> tuple[tuple[Program, ...], list[Array]]:
+    """Give the bodies of one control-flow equation the same inputs.
+
+    Each takes its own first input, then all that any of them captured, then its other inputs.
+    """
+    shared = {id(value): value for _, captured in staged for value in captured}
+    programs = []
+    for program, captured in staged:
+        own = dict(zip(map(id, captured), program.inputs, strict=False))
+        control, *rest = program.inputs[len(captured) :]
+        middle = [own.get(key) or Var(value.type) for key, value in shared.items()]
+        programs.append(Program([control, *middle, *rest], program.equations, program.outputs))
+    return tuple(programs), list(shared.values())

@@ -1,0 +1,194 @@
+"""Primitives, and the current trace that gives them their meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import DifferentiationError
+from funcgrad.core.source import Source, user_source
+from funcgrad.core.tracer import Tracer, escaped_tracer_error
+
+if TYPE_CHECKING:
+    from funcgrad.core.program import Equation
+
+Params: TypeAlias = dict[str, Any]
+# None stands for a tangent that is known to be zero.
+Tangent: TypeAlias = Array | None
+
+
+class BatchAxis(NamedTuple):
+    name: Hashable
+    size: int
+
+
+class Primitive:
+    """An operation of the IR, with all its rules. Every rule also receives the parameters.
+
+    Where `multiple_results` is set, each result, tangent or cotangent below is a list of them.
+    """
+
+    registry: ClassVar[dict[str, Primitive]] = {}
+
+    multiple_results = False
+    # Rough time for each element, in additions. None means too dear to compute twice.
+    cost: int | None = None
+    # Whether it may raise at run time, so that it must not run where the user's code would not.
+    fallible = False
+    # Whether it only rearranges its operands, and so compiles to index arithmetic.
+    is_view = False
+
+    def __init__(self, name: str):
+        assert name not in self.registry, name
+        self.name = name
+        self.registry[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def bind(self, *operands: Array, **params: Any) -> Array:
+        return current_trace().process(self, operands, params)[0]
+
+    def bind_all(self, *operands: Array, **params: Any) -> list[Array]:
+        return current_trace().process(self, operands, params)
+
+    def listed(self, results: Any) -> list[Any]:
+        return list(results) if self.multiple_results else [results]
+
+    def infer(self, *args: Any, **params: Any) -> Any:
+        """(*operand types) -> result type."""
+        raise NotImplementedError(self)
+
+    def evaluate(self, *args: Any, **params: Any) -> Any:
+        """(*ndarrays) -> ndarray."""
+        raise NotImplementedError(self)
+
+    def jvp(self, *args: Any, **params: Any) -> Any:
+        """(primals, tangents) -> (result, tangent). At least one tangent is not None."""
+        raise DifferentiationError(f"The derivative of {self.name} is not implemented.")
+
+    def transpose(self, *args: Any, **params: Any) -> Any:
+        """(cotangent, *operands): add to those operands that are `Accumulator`s."""
+        raise not_linear_error(self)
+
+    def batch(self, *args: Any, **params: Any) -> Any:
+        """(axis, operands, batched) -> result, with the batch along axis 0 throughout.
+
+        A primitive with multiple results returns them and a flag for each that is batched.
+        """
+        raise NotImplementedError(self)
+
+    def expand(self, *args: Any, **params: Any) -> Any:
+        """(*operands) -> the result from other primitives, or None to compile it with `lower`."""
+        return None
+
+    def lower(self, *args: Any, **params: Any) -> Any:
+        """(builder, result type, *operand values) -> its value in the loop IR."""
+        raise NotImplementedError(self)
+
+    def split(self, trace: Any, operands: Sequence[Array], params: Params) -> list[Array]:
+        """Compute now what known operands determine, and record the rest in `trace`."""
+        return trace.record(self, operands, params)  # type: ignore[no-any-return]
+
+    def prune(self, equation: Equation, used: Sequence[bool]) -> Equation:
+        """`equation` without the work that only its unused results need."""
+        return equation
+
+    def effects(self, params: Params) -> frozenset[Hashable]:
+        """What it does besides computing; such an equation is never dropped, merged or moved."""
+        return frozenset()
+
+    def axis_names(self, params: Params) -> frozenset[Hashable]:
+        """The named axes that it communicates along."""
+        return frozenset()
+
+
+def not_linear_error(primitive: Primitive) -> DifferentiationError:
+    return DifferentiationError(
+        f"Cannot transpose {primitive.name}: it is not linear in the value that it was given.",
+        why="linear_transpose needs a linear function, a custom_jvp rule must be linear in its "
+        "tangents, and forward mode needs a custom_vjp rule that is linear in its cotangent.",
+        fix="Use vjp for a nonlinear function, or correct the rule.",
+    )
+
+
+class Trace:
+    """An interpretation of primitives. It hands the work that it derives to its parent."""
+
+    parent: Trace
+    source: Source
+    name = "evaluation"
+    # Whether this or an enclosing trace records a program, so that no values are known.
+    staged = False
+    axes: tuple[BatchAxis, ...] = ()
+    finished = False
+
+    def __init__(self, name: str):
+        self.name = name
+        self.parent = current_trace()
+        self.staged = self.parent.staged
+        self.axes = self.parent.axes
+        self.source = user_source()
+
+    def process(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        raise NotImplementedError
+
+    def owns(self, value: Array) -> bool:
+        return isinstance(value, Tracer) and value.trace is self
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+        self.finished = True
+
+
+class EvaluationTrace(Trace):
+    """The outermost trace, which runs each primitive on NumPy at once."""
+
+    def __init__(self) -> None:
+        pass
+
+    # Compiled code cannot warn of overflow or 0/0, so eager code does not either.
+    @np.errstate(all="ignore")
+    def process(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        results = primitive.evaluate(*map(concrete_value, operands), **params)
+        if primitive.multiple_results:
+            return [Concrete(np.asarray(result)) for result in results]
+        return [Concrete(np.asarray(results))]
+
+
+def concrete_value(array: Array) -> Any:
+    if isinstance(array, Tracer):
+        raise escaped_tracer_error(array)
+    return array._value
+
+
+EVALUATION = EvaluationTrace()
+_current: ContextVar[Trace] = ContextVar("trace", default=EVALUATION)
+current_trace = _current.get
+
+
+class under:
+    """Make an existing trace current for the length of a `with` block."""
+
+    __slots__ = ("token", "trace")
+
+    def __init__(self, trace: Trace):
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.token = _current.set(self.trace)
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self.token)

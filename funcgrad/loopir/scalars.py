@@ -1,0 +1,128 @@
+"""Array elements: a real expression, or a pair of them. Back ends see real numbers only."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from funcgrad.core.types import BOOL, DType, real_dtype
+from funcgrad.loopir import expression
+from funcgrad.loopir.expression import Expr, apply, constant, select
+
+
+class Complex:
+    """A complex element. In mixed arithmetic it must be the left operand."""
+
+    __slots__ = ("imag", "real")
+
+    def __init__(self, real: Expr, imag: Expr):
+        self.real = real
+        self.imag = imag
+
+    def like(self, other: Any) -> Complex:
+        if isinstance(other, Complex):
+            return other
+        if isinstance(other, Expr):
+            return Complex(other, other.like(0))
+        return Complex(self.real.like(other.real), self.real.like(other.imag))
+
+    def __add__(self, other: Any) -> Complex:
+        other = self.like(other)
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __sub__(self, other: Any) -> Complex:
+        other = self.like(other)
+        return Complex(self.real - other.real, self.imag - other.imag)
+
+    def __neg__(self) -> Complex:
+        return Complex(-self.real, -self.imag)
+
+    def __mul__(self, other: Any) -> Complex:
+        other = self.like(other)
+        return Complex(
+            self.real * other.real - self.imag * other.imag,
+            self.real * other.imag + self.imag * other.real,
+        )
+
+    def __truediv__(self, other: Any) -> Complex:
+        """Smith's method (1962), which avoids the overflow of squaring the divisor."""
+        other = self.like(other)
+        wide = abs(other.real) >= abs(other.imag)
+        large, small = select(wide, other.real, other.imag), select(wide, other.imag, other.real)
+        first, second = select(wide, self.real, self.imag), select(wide, self.imag, self.real)
+        ratio = small / large
+        scale = large + small * ratio
+        imag = select(wide, second - first * ratio, first * ratio - second)
+        quotient = Complex((first + second * ratio) / scale, imag / scale)
+        by_zero = Complex(self.real / abs(large), self.imag / abs(large))
+        return choose(large.equals(0), by_zero, quotient)  # type: ignore[no-any-return]
+
+    def __abs__(self) -> Expr:
+        return apply("hypot", self.real, self.imag)
+
+    def __lt__(self, other: Complex) -> Expr:
+        return self._precedes(other, self.imag < other.imag)
+
+    def __le__(self, other: Complex) -> Expr:
+        return self._precedes(other, self.imag <= other.imag)
+
+    def _precedes(self, other: Complex, by_imag: Expr) -> Expr:
+        by_real = (self.real < other.real) & ~is_nan(self.imag) & ~is_nan(other.imag)
+        return by_real | (self.real.equals(other.real) & by_imag)
+
+    def equals(self, other: Any) -> Expr:
+        other = self.like(other)
+        return self.real.equals(other.real) & self.imag.equals(other.imag)
+
+    def conjugate(self) -> Complex:
+        return Complex(self.real, -self.imag)
+
+
+# Expr or Complex. Rules are written once for both, which a union type could not express.
+Element: TypeAlias = Any
+
+
+def parts(element: Element) -> tuple[Expr, ...]:
+    return (element.real, element.imag) if isinstance(element, Complex) else (element,)
+
+
+def from_parts(pieces: Sequence[Expr]) -> Element:
+    return Complex(*pieces) if len(pieces) == 2 else pieces[0]
+
+
+def part_count(dtype: DType) -> int:
+    return 2 if dtype.kind == "c" else 1
+
+
+def number(value: Any, dtype: DType) -> Element:
+    if dtype.kind == "c":
+        return Complex(*(constant(part, real_dtype(dtype)) for part in (value.real, value.imag)))
+    return constant(value, dtype)
+
+
+def choose(condition: Expr, chosen: Element, otherwise: Element) -> Element:
+    pairs = zip(parts(chosen), parts(otherwise), strict=True)
+    return from_parts([select(condition, *pair) for pair in pairs])
+
+
+def is_nan(element: Element) -> Expr:
+    return ~element.equals(element)  # type: ignore[no-any-return]
+
+
+def convert(element: Element, dtype: DType) -> Element:
+    if dtype == BOOL:
+        return ~element.equals(0)
+    pieces = [expression.cast(part, real_dtype(dtype)) for part in parts(element)]
+    return from_parts([*pieces, pieces[0].like(0)][: part_count(dtype)])
+
+
+def combine(operation: str, left: Element, right: Element) -> Element:
+    """One step of a reduction or a scatter: add, multiply, maximum or minimum."""
+    if isinstance(left, Complex):
+        if operation in ("maximum", "minimum"):
+            keep = right <= left if operation == "maximum" else left <= right
+            return choose(keep | is_nan(left), left, right)
+        return left + right if operation == "add" else left * right
+    if left.dtype == BOOL:
+        return left | right if operation in ("add", "maximum") else left & right
+    return apply(operation, left, right)

@@ -1,0 +1,302 @@
+"""Statements of the loop IR: kernels, sequential control flow, and calls of libraries."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from funcgrad.core.source import Source
+from funcgrad.core.types import DType, NDArray
+from funcgrad.loopir.expression import Expr, loop_index, walk
+
+
+@dataclass(eq=False, repr=False)
+class Buffer:
+    """Flat memory of real elements; a complex array takes two for each of its own.
+
+    `role` is "temporary", "carry" (a temporary that control flow replaces), "input", "output"
+    or "constant". Only those of the first two kinds are planned, and may trade memory.
+    """
+
+    dtype: DType
+    size: int
+    role: str = "temporary"
+    contents: NDArray | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def planned(self) -> bool:
+        return self.role in ("temporary", "carry")
+
+
+# What statements read and write: buffers, and registers (variable and mutable expressions).
+Resource: TypeAlias = Buffer | Expr
+Block: TypeAlias = list["Statement"]
+
+
+@dataclass(eq=False)
+class Statement:
+    def expressions(self) -> Sequence[Expr]:
+        """What this statement itself evaluates, leaving out its nested blocks."""
+        return ()
+
+    def blocks(self) -> Sequence[Block]:
+        return ()
+
+    def buffers_read(self) -> Iterable[Buffer]:
+        """Buffers that it reads other than through an expression."""
+        return ()
+
+    def targets(self) -> Iterable[Resource]:
+        return ()
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> Self:
+        """A statement of a kernel's straight-line body, with `change` applied to what it reads."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Assign(Statement):
+    """Set registers, all at once."""
+
+    registers: Sequence[Expr]
+    values: Sequence[Expr]
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.values
+
+    def targets(self) -> Iterable[Resource]:
+        return self.registers
+
+
+@dataclass(eq=False)
+class Write(Statement):
+    buffer: Buffer
+    offset: Expr
+    value: Expr
+    guard: Expr
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.offset, self.value, self.guard
+
+    def targets(self) -> Iterable[Resource]:
+        return (self.buffer,)
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> Self:
+        offset, value, guard = map(change, self.expressions())
+        return dataclasses.replace(self, offset=offset, value=value, guard=guard)
+
+
+@dataclass(eq=False)
+class Store(Write):
+    """Write an element that no other iteration of the kernel writes."""
+
+
+@dataclass(eq=False)
+class Scatter(Write):
+    """Combine a value into an element ("set" replaces it). Iterations may collide."""
+
+    operation: str
+
+    def buffers_read(self) -> Iterable[Buffer]:
+        return (self.buffer,)
+
+
+@dataclass(eq=False)
+class Reduce(Write):
+    """Combine values over the loops that `offset` does not depend on.
+
+    The kernel first fills the whole buffer with the operation's identity.
+    """
+
+    operation: str
+
+
+def identity(operation: str, dtype: DType) -> Any:
+    if operation in ("add", "multiply"):
+        return int(operation == "multiply")
+    if dtype.kind == "b":
+        return operation == "minimum"
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if operation == "minimum" else np.iinfo(dtype).min
+    return np.inf if operation == "minimum" else -np.inf
+
+
+class Failure(NamedTuple):
+    """An error that compiled code can raise. `what` has a {} for the offending integer."""
+
+    error: str
+    what: str
+    fix: str
+    source: Source
+
+
+@dataclass(eq=False)
+class Check(Statement):
+    """Stop the program with `failure` unless `condition` holds."""
+
+    condition: Expr
+    culprit: Expr
+    failure: Failure
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.condition, self.culprit
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> Self:
+        condition, culprit = map(change, self.expressions())
+        return dataclasses.replace(self, condition=condition, culprit=culprit)
+
+
+@dataclass(eq=False)
+class Kernel(Statement):
+    """A perfect nest of loops whose iterations may run in any order, scatters aside."""
+
+    extents: tuple[int, ...]
+    body: Block
+    sources: list[Source] = field(default_factory=list)
+
+    @property
+    def indices(self) -> list[Expr]:
+        return [loop_index(*loop) for loop in enumerate(self.extents)]
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+
+@dataclass(eq=False)
+class For(Statement):
+    """Run `body` for `step` from 0 below `count`, while `condition` holds.
+
+    The steps of an `independent` loop share nothing that they write.
+    """
+
+    step: Expr
+    count: Expr
+    condition: Expr
+    body: Block
+    independent: bool = False
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.count, self.condition
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+    def targets(self) -> Iterable[Resource]:
+        return (self.step,)
+
+
+@dataclass(eq=False)
+class Switch(Statement):
+    index: Expr
+    branches: list[Block]
+
+    def expressions(self) -> Sequence[Expr]:
+        return (self.index,)
+
+    def blocks(self) -> Sequence[Block]:
+        return self.branches
+
+
+@dataclass(eq=False)
+class Move(Statement):
+    """Give `target` the contents of `source`. It is free if `source` is not needed again."""
+
+    target: Buffer
+    source: Buffer
+
+    def buffers_read(self) -> Iterable[Buffer]:
+        return (self.source,)
+
+    def targets(self) -> Iterable[Resource]:
+        return (self.target,)
+
+
+class Pointer(NamedTuple):
+    """The address of an element of a buffer. `access` is "r", "w" or "rw"."""
+
+    buffer: Buffer
+    offset: Expr
+    access: str
+
+
+class Reference(NamedTuple):
+    """Scalars passed by address, side by side, as Fortran takes them."""
+
+    values: tuple[Expr, ...]
+
+
+@dataclass(eq=False)
+class Call(Statement):
+    """Call an outside routine, linked by name, that returns nothing."""
+
+    symbol: str
+    arguments: Sequence[Expr | Pointer | Reference]
+
+    def expressions(self) -> Sequence[Expr]:
+        found: list[Expr] = []
+        for argument in self.arguments:
+            if isinstance(argument, Reference):
+                found += argument.values
+            else:
+                found.append(argument.offset if isinstance(argument, Pointer) else argument)
+        return found
+
+    def _pointed(self, access: str) -> list[Buffer]:
+        pointers = [argument for argument in self.arguments if isinstance(argument, Pointer)]
+        return [pointer.buffer for pointer in pointers if access in pointer.access]
+
+    def buffers_read(self) -> Iterable[Buffer]:
+        return self._pointed("r")
+
+    def targets(self) -> Iterable[Resource]:
+        return self._pointed("w")
+
+
+@dataclass(eq=False)
+class Routine:
+    """A whole program in the loop IR."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    body: Block
+
+
+def all_statements(block: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for nested in statement.blocks():
+            yield from all_statements(nested)
+
+
+def all_expressions(block: Iterable[Statement]) -> Iterator[Expr]:
+    return walk(root for statement in all_statements(block) for root in statement.expressions())
+
+
+def resources_in(expressions: Iterable[Expr]) -> dict[Resource, None]:
+    """An ordered set, so that generated code is the same from run to run."""
+    found: dict[Resource, None] = {}
+    for expression in expressions:
+        if expression.op == "load":
+            found[expression.data] = None
+        elif expression.op in ("variable", "mutable"):
+            found[expression] = None
+    return found
+
+
+def reads(block: Sequence[Statement]) -> dict[Resource, None]:
+    found = resources_in(all_expressions(block))
+    for statement in all_statements(block):
+        found.update(dict.fromkeys(statement.buffers_read()))
+    return found
+
+
+def writes(block: Sequence[Statement]) -> dict[Resource, None]:
+    return {target: None for statement in all_statements(block) for target in statement.targets()}

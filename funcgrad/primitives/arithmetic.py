@@ -1,0 +1,339 @@
+"""Arithmetic, rounding, and conversion between dtypes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.types import DType, NDArray, complex_dtype, real_dtype
+from funcgrad.loopir import scalars
+from funcgrad.loopir.expression import Expr, apply, bitcast, cast, select
+from funcgrad.loopir.scalars import Complex, Element
+from funcgrad.primitives.elementwise import (
+    ANY,
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    Elementwise,
+    scaled,
+    unchanged,
+)
+
+__all__ = ["absolute", "add", "ceil", "conjugate", "convert", "copysign", "divide", "floor", "floor_divide", "fmod", "imag", "integer_power", "make_complex", "maximum", "minimum", "multiply", "multiply_add", "negative", "power_of_integers", "real", "reinterpret", "remainder", "rint", "sign", "subtract", "trunc"]
+
+
+def _opposite(cotangent: Any, *operands: Any) -> Any:
+    return cotangent.with_value(negative(cotangent.value))
+
+
+class _Subtract(Elementwise):
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> Any:
+        if any(tangent is None for tangent in tangents):
+            return super().jvp(primals, tangents)
+        return self.bind(*primals), self.bind(*tangents)
+
+
+add = Elementwise(
+    "add",
+    dtypes=ANY,
+    numpy=np.add,
+    scalar=lambda x, y: scalars.combine("add", x, y),
+    tangents=[unchanged, unchanged],
+    transposes=[unchanged, unchanged],
+)
+subtract = _Subtract(
+    "subtract",
+    dtypes=NUMBERS,
+    numpy=np.subtract,
+    scalar=lambda x, y: x - y,
+    tangents=[unchanged, lambda t, out, x, y: negative(t)],
+    transposes=[unchanged, _opposite],
+)
+negative: Elementwise = Elementwise(
+    "negative",
+    dtypes=NUMBERS,
+    numpy=np.negative,
+    scalar=lambda x: -x,
+    tangents=[lambda t, out, x: negative(t)],
+    transposes=[_opposite],
+)
+multiply: Elementwise = Elementwise(
+    "multiply",
+    dtypes=ANY,
+    numpy=np.multiply,
+    scalar=lambda x, y: scalars.combine("multiply", x, y),
+    partials=[lambda out, x, y: y, lambda out, x, y: x],
+    transposes=[lambda c, x, y: scaled(multiply, c, y), lambda c, x, y: scaled(multiply, c, x)],
+)
+divide: Elementwise = Elementwise(
+    "divide",
+    numpy=np.divide,
+    scalar=lambda x, y: x / y,
+    # Not x / y**2, whose square overflows long before the derivative does.
+    tangents=[lambda t, out, x, y: divide(t, y), lambda t, out, x, y: divide(t * -out, y)],
+    transposes=[lambda c, x, y: scaled(divide, c, y), None],
+    cost=4,
+)
+# Made only by the compiler, from a product that is used once, by a sum.
+multiply_add = Elementwise(
+    "multiply_add",
+    dtypes=FLOATS,
+    numpy=lambda x, y, z: x * y + z,
+    scalar=lambda x, y, z: apply("multiply_add", x, y, z),
+    partials=[lambda out, x, y, z: y, lambda out, x, y, z: x, lambda out, x, y, z: 1],
+)
+
+
+def _by_squaring(x: Element, *, exponent: int) -> Element:
+    if exponent <= 0:
+        return x.like(1) / _by_squaring(x, exponent=-exponent) if exponent else x.like(1)
+    if exponent == 1:
+        return x
+    half = _by_squaring(x, exponent=exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def _integer_power_tangent(t: Array, out: Array, x: Array, *, exponent: int) -> Array | None:
+    if exponent == 0:
+        return None
+    return t * (exponent * (x if exponent == 2 else integer_power(x, exponent=exponent - 1)))
+
+
+integer_power: Elementwise = Elementwise(
+    "integer_power",
+    dtypes=NUMBERS,
+    numpy=lambda x, exponent: x**exponent,
+    scalar=_by_squaring,
+    tangents=[_integer_power_tangent],
+    cost=2,
+)
+
+
+def _power_of_integers(x: Expr, y: Expr) -> Expr:
+    result = x.like(1)
+    for bit in range(8 * y.dtype.itemsize - (y.dtype.kind == "i")):
+        result = select(((y >> bit) & 1).equals(1), result * x, result)
+        x = x * x
+    return result
+
+
+power_of_integers = Elementwise(
+    "power_of_integers", dtypes=INTEGERS, numpy=np.power, scalar=_power_of_integers, cost=100
+)
+
+
+def _abs_tangent(t: Array, out: Array, x: Array) -> Array:
+    if x.dtype.kind == "c":
+        return real(t * conjugate(sign(x)))
+    # The slope at zero is 1 rather than 0, which gives abs(x)**2 its second derivative there.
+    return t * ops.select(x == 0, 1, sign(x))
+
+
+def _sign(x: Expr) -> Expr:
+    return select(x > 0, 1, select(x < 0, x.like(-1 if x.dtype.kind != "u" else 0), abs(x)))
+
+
+def _complex_sign(z: Complex) -> Element:
+    size = abs(z)
+    return scalars.choose(size.equals(0), z.like(0), Complex(z.real / size, z.imag / size))
+
+
+def _sign_tangent(t: Array, out: Array, z: Array) -> Array | None:
+    if z.dtype.kind != "c":
+        return None
+    turn = imag(t * conjugate(out)) / absolute(z)
+    return ops.convert(turn, z.dtype) * (out * 1j)
+
+
+absolute = Elementwise(
+    "absolute",
+    dtypes=NUMBERS,
+    result=real_dtype,
+    numpy=np.abs,
+    scalar=abs,
+    tangents=[_abs_tangent],
+)
+sign: Elementwise = Elementwise(
+    "sign",
+    dtypes=NUMBERS,
+    numpy=np.sign,
+    scalar=_sign,
+    complex_scalar=_complex_sign,
+    tangents=[_sign_tangent],
+    cost=2,
+)
+copysign: Elementwise = Elementwise(
+    "copysign",
+    dtypes=FLOATS,
+    numpy=np.copysign,
+    scalar=lambda x, y: apply("copysign", x, y),
+    tangents=[lambda t, out, x, y: t * (copysign(1, x) * copysign(1, y)), lambda *_: None],
+)
+
+
+class _Extremum(Elementwise):
+    def __init__(self, name: str):
+        super().__init__(
+            name,
+            dtypes=ANY,
+            numpy=getattr(np, name),
+            scalar=lambda x, y: scalars.combine(name, x, y),
+        )
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> Any:
+        """The winner's tangent, or the mean of both at a tie. A NaN wins, and ties with all."""
+        x, y = primals
+        out = self.bind(x, y)
+        dx, dy = (ops.zeros(out.type) if tangent is None else tangent for tangent in tangents)
+        x_wins, y_wins = (y < x, x < y) if self.name == "maximum" else (x < y, y < x)
+        return out, ops.select(x_wins, dx, ops.select(y_wins, dy, (dx + dy) * 0.5))
+
+
+maximum = _Extremum("maximum")
+minimum = _Extremum("minimum")
+
+
+def _rounding(name: str) -> Elementwise:
+    return Elementwise(name, dtypes=FLOATS, numpy=getattr(np, name), scalar=lambda x: apply(name, x))
+
+
+floor, ceil, trunc, rint = map(_rounding, ("floor", "ceil", "trunc", "rint"))
+
+
+def _truncated_division(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """Quotient and remainder as in C. Dividing by zero gives zeros, as in NumPy, and no trap."""
+    by_minus_one = y.equals(-1) if y.dtype.kind == "i" else y.equals(0)
+    divisor = select(y.equals(0) | by_minus_one, 1, y)
+    quotient = select(by_minus_one, -x, apply("quotient", x, divisor))
+    return select(y.equals(0), 0, quotient), apply("remainder", x, divisor)
+
+
+def _fmod(x: Expr, y: Expr) -> Expr:
+    return apply("fmod", x, y) if x.dtype.kind == "f" else _truncated_division(x, y)[1]
+
+
+def _rounds_the_wrong_way(rest: Expr, y: Expr) -> Expr:
+    return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
+
+
+def _remainder(x: Expr, y: Expr) -> Expr:
+    rest = _fmod(x, y)
+    result = select(_rounds_the_wrong_way(rest, y), rest + y, rest)
+    return apply("copysign", result, y) if x.dtype.kind == "f" else result
+
+
+def _floor_divide(x: Expr, y: Expr) -> Expr:
+    rest = _fmod(x, y)
+    correction = cast(_rounds_the_wrong_way(rest, y), x.dtype)
+    if x.dtype.kind != "f":
+        return _truncated_division(x, y)[0] - correction
+    # Not floor(x / y), whose rounding can reach the next integer.
+    whole = apply("rint", (x - rest) / y - correction)
+    return select(y.equals(0), x / y, apply("copysign", whole, x / y))
+
+
+floor_divide = Elementwise(
+    "floor_divide", dtypes=REALS, numpy=np.floor_divide, scalar=_floor_divide, cost=20
+)
+remainder = Elementwise(
+    "remainder",
+    dtypes=REALS,
+    numpy=np.remainder,
+    scalar=_remainder,
+    tangents=[unchanged, lambda t, out, x, y: t * -floor_divide(x, y)],
+    cost=20,
+)
+fmod = Elementwise(
+    "fmod",
+    dtypes=REALS,
+    numpy=np.fmod,
+    scalar=_fmod,
+    tangents=[unchanged, lambda t, out, x, y: t * rint((out - x) / y)],
+    cost=20,
+)
+
+# Cotangents of complex values follow JAX: the pairing is real(c * t), with no conjugate.
+real: Elementwise = Elementwise(
+    "real",
+    dtypes=COMPLEX,
+    result=real_dtype,
+    numpy=np.real,
+    scalar=lambda z: z.real,
+    tangents=[lambda t, out, z: real(t)],
+    transposes=[lambda c, z: c.with_value(make_complex(c.value, 0))],
+    cost=0,
+)
+imag: Elementwise = Elementwise(
+    "imag",
+    dtypes=COMPLEX,
+    result=real_dtype,
+    numpy=np.imag,
+    scalar=lambda z: z.imag,
+    tangents=[lambda t, out, z: imag(t)],
+    transposes=[lambda c, z: c.with_value(make_complex(0, -c.value))],
+    cost=0,
+)
+conjugate: Elementwise = Elementwise(
+    "conjugate",
+    dtypes=COMPLEX,
+    numpy=np.conjugate,
+    scalar=Complex.conjugate,
+    tangents=[lambda t, out, z: conjugate(t)],
+    transposes=[lambda c, z: c.with_value(conjugate(c.value))],
+)
+
+
+def _numpy_complex(x: NDArray, y: NDArray) -> NDArray:
+    result = np.empty(x.shape or y.shape, complex_dtype(x.dtype))
+    result.real, result.imag = x, y
+    return result
+
+
+make_complex: Elementwise = Elementwise(
+    "complex",
+    dtypes=FLOATS,
+    result=complex_dtype,
+    numpy=_numpy_complex,
+    scalar=Complex,
+    tangents=[lambda t, *_: make_complex(t, 0), lambda t, *_: make_complex(0, t)],
+    transposes=[
+        lambda c, x, y: c.with_value(real(c.value)),
+        lambda c, x, y: c.with_value(-imag(c.value)),
+    ],
+    cost=0,
+)
+
+
+class _Conversion(Elementwise):
+    def result_dtype(self, *dtypes: DType, **params: Any) -> DType:
+        return params["dtype"]  # type: ignore[no-any-return]
+
+
+_convert = _Conversion(
+    "convert",
+    dtypes=ANY,
+    numpy=lambda x, dtype: x.astype(dtype),
+    scalar=lambda x, dtype: scalars.convert(x, dtype),
+    tangents=[lambda t, out, x, dtype: convert(t, dtype)],
+    transposes=[lambda c, x, dtype: c.with_value(convert(c.value, x.type.dtype))],
+)
+# Between real dtypes of one size.
+reinterpret = _Conversion(
+    "reinterpret",
+    dtypes=REALS,
+    numpy=lambda x, dtype: x.view(dtype),
+    scalar=lambda x, dtype: bitcast(x, dtype),
+    cost=0,
+)
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """`x` as another dtype. A complex value made real loses its imaginary part."""
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = real(x)
+    return x if x.dtype == dtype else _convert.bind(x, dtype=dtype)

@@ -1,0 +1,190 @@
+"""Contraction of two arrays. Large products go to BLAS, and the rest become fused loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
+from funcgrad.core.trace import BatchAxis, Primitive, not_linear_error
+from funcgrad.core.types import ArrayType, Axes, NDArray, Shape, is_inexact, other_axes
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.fortran import call_fortran
+from funcgrad.loopir.values import SHORT_AXIS, Stored, Value
+from funcgrad.primitives.views import inverse_permutation, shifted, transpose_primitive
+
+__all__ = ["dot", "dot_primitive"]
+
+# Below this many multiplications in one product, calling BLAS costs more than it saves.
+_SMALLEST_BLAS_PRODUCT = 1024
+
+Pairs = tuple[Axes, Axes]
+
+
+class _Side(NamedTuple):
+    """The roles of one operand's axes."""
+
+    batch: Axes
+    free: Axes
+    contracted: Axes
+
+
+def _sides(ndims: Sequence[int], contract: Pairs, batch: Pairs) -> list[_Side]:
+    return [
+        _Side(shared, other_axes(ndim, shared + summed), summed)
+        for ndim, summed, shared in zip(ndims, contract, batch, strict=True)
+    ]
+
+
+def _extents(shape: Shape, axes: Axes) -> Shape:
+    return tuple(shape[axis] for axis in axes)
+
+
+def _count(shape: Shape, axes: Axes) -> int:
+    return math.prod(_extents(shape, axes))
+
+
+class _Dot(Primitive):
+    """The result's axes are the batch axes, then the free ones of x, then those of y."""
+
+    def infer(self, x: ArrayType, y: ArrayType, *, contract: Pairs, batch: Pairs) -> ArrayType:
+        assert x.dtype == y.dtype
+        left, right = _sides((x.ndim, y.ndim), contract, batch)
+        shape = _extents(x.shape, left.batch + left.free) + _extents(y.shape, right.free)
+        return x.with_shape(shape)
+
+    def evaluate(self, x: NDArray, y: NDArray, *, contract: Pairs, batch: Pairs) -> NDArray:
+        def matrices(array: NDArray, *groups: Axes) -> NDArray:
+            ordered = array.transpose(sum(groups, ()))
+            return ordered.reshape([_count(array.shape, group) for group in groups])
+
+        left, right = _sides((x.ndim, y.ndim), contract, batch)
+        product = matrices(x, *left) @ matrices(y, right.batch, right.contracted, right.free)
+        shape = _extents(x.shape, left.batch + left.free) + _extents(y.shape, right.free)
+        return product.reshape(shape)  # type: ignore[no-any-return]
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
+        (x, y), (dx, dy) = primals, tangents
+        out = self.bind(x, y, **params)
+        if dx is None or dy is None:
+            return out, self.bind(x, dy, **params) if dx is None else self.bind(dx, y, **params)
+        return out, self.bind(dx, y, **params) + self.bind(x, dy, **params)
+
+    def transpose(self, cotangent: Cotangent, x: Any, y: Any, *, contract: Pairs, batch: Pairs) -> None:
+        if isinstance(x, Accumulator) and isinstance(y, Accumulator):
+            raise not_linear_error(self)
+        left, right = _sides((x.type.ndim, y.type.ndim), contract, batch)
+        boundary = len(left.batch) + len(left.free)
+        if isinstance(x, Accumulator):
+            x.add(_pull_back(cotangent, left, y, right, range(boundary, cotangent.value.ndim)))
+        else:
+            y.add(_pull_back(cotangent, right, x, left, range(len(left.batch), boundary)))
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, contract: Pairs, batch: Pairs) -> Array:
+        def adjusted(pairs: Pairs) -> Any:
+            return tuple(shifted(a) if flag else a for a, flag in zip(pairs, batched, strict=True))
+
+        x, y = operands
+        contract, batch = adjusted(contract), adjusted(batch)
+        if all(batched):
+            return dot(x, y, contract, ((0, *batch[0]), (0, *batch[1])))
+        position = len(batch[0]) if batched[0] else x.ndim - len(contract[0])
+        return ops.move_axis(dot(x, y, contract, batch), position, 0)
+
+    def expand(self, x: Array, y: Array, *, contract: Pairs, batch: Pairs) -> Array | None:
+        left, right = _sides((x.ndim, y.ndim), contract, batch)
+        sizes = _count(x.shape, left.free), _count(x.shape, left.contracted), _count(y.shape, right.free)
+        large = min(sizes) > SHORT_AXIS and math.prod(sizes) >= _SMALLEST_BLAS_PRODUCT
+        if large and is_inexact(x.dtype):
+            return None
+        x = ops.transpose(x, left.batch + left.free + left.contracted)
+        y = ops.transpose(y, right.batch + right.contracted + right.free)
+        shape = x.shape + y.shape[y.ndim - len(right.free) :]
+        summed = range(x.ndim - len(left.contracted), x.ndim)
+        y_axes = (*range(len(left.batch)), *range(summed.start, len(shape)))
+        product = ops.broadcast(x, shape, tuple(range(x.ndim))) * ops.broadcast(y, shape, y_axes)
+        return ops.reduce_sum(product, tuple(summed))
+
+    def lower(
+        self, builder: Builder, type: ArrayType, x: Value, y: Value, *, contract: Pairs, batch: Pairs
+    ) -> Value:
+        left, right = _sides((x.type.ndim, y.type.ndim), contract, batch)
+        a = _as_matrices(builder, x, left.batch, left.free, left.contracted)
+        b = _as_matrices(builder, y, right.batch, right.contracted, right.free)
+        c = builder.allocate(type.with_shape((*a.shape[:-1], b.shape[-1])))
+        with ExitStack() as loops:
+            index = [loops.enter_context(builder.loop(extent)) for extent in a.shape[:-2]]
+            _gemm(builder, a.row(*index), b.row(*index), c.row(*index))
+        return Stored(type, c.buffer)
+
+
+def _pull_back(
+    cotangent: Cotangent, own: _Side, other: Array, side: _Side, other_free: range
+) -> Cotangent:
+    """The cotangent of one operand. `other_free` are the result's axes that come from `other`."""
+    value, mask = cotangent
+    shared = tuple(range(len(own.batch)))
+    own_free = other_axes(value.ndim, (*shared, *other_free))
+    if mask is not None and mask.strict:
+        # Rows of `other` that feed only discarded results may hold NaN, as missing data does.
+        needed = ops.reduce_max(mask.array(), own_free)
+        order = side.batch + side.free
+        needed = ops.transpose(needed, inverse_permutation(order))
+        other = ops.select(ops.broadcast(needed, other.shape, tuple(sorted(order))), other, 0)
+    product = dot(value, other, (tuple(other_free), side.free), (shared, side.batch))
+    contracted = tuple(own.contracted[k] for k in inverse_permutation(side.contracted))
+
+    def reached(inherited: Array) -> Array:
+        rows = ops.reduce_max(inherited, tuple(other_free))
+        return ops.broadcast(rows, product.shape, tuple(range(rows.ndim)))
+
+    result = Cotangent(product)
+    if mask is not None and mask.strict:
+        result = Cotangent(product, Mask(reached, mask, strict=True))
+    order = inverse_permutation(own.batch + own.free + contracted)
+    return result.rearranged(lambda array: ops.transpose(array, order))
+
+
+def _as_matrices(builder: Builder, x: Value, batch: Axes, rows: Axes, columns: Axes) -> Stored:
+    """`x` as a stack of matrices that BLAS can read, copied only if its layout does not allow it."""
+    stored = builder.stored(x)
+    shape = (*_extents(x.shape, batch), _count(x.shape, rows), _count(x.shape, columns))
+    down, across = _merged_stride(stored, rows), _merged_stride(stored, columns)
+    if (across == 1 and down >= shape[-1]) or (down == 1 and across >= shape[-2]):
+        strides = (*_extents(stored.strides, batch), down, across)
+        return Stored(x.type.with_shape(shape), stored.buffer, strides, stored.offset)
+    order = batch + rows + columns
+    type = x.type.with_shape(_extents(x.shape, order))
+    copy = builder.contiguous(transpose_primitive.lower(builder, type, stored, axes=order))
+    return Stored(x.type.with_shape(shape), copy.buffer, offset=copy.offset)
+
+
+def _merged_stride(x: Stored, axes: Axes) -> int:
+    """The stride of `axes` taken as one axis, or 0 if they have none."""
+    long = [axis for axis in axes if x.shape[axis] > 1]
+    for outer, inner in zip(long, long[1:], strict=False):
+        if x.strides[outer] != x.strides[inner] * x.shape[inner]:
+            return 0
+    return x.strides[long[-1]]
+
+
+def _gemm(builder: Builder, a: Stored, b: Stored, c: Stored) -> None:
+    """c = a b. BLAS is column-major, so it is asked for the transposed product."""
+    (m, k), n = a.shape, b.shape[1]
+    b_order, a_order = ("N" if matrix.strides[1] == 1 else "T" for matrix in (b, a))
+    one, zero = c.type.dtype.type(1), c.type.dtype.type(0)
+    factors = b.pointer(), max(b.strides), a.pointer(), max(a.strides)
+    arguments = b_order, a_order, n, m, k, one, *factors, zero, c.pointer("w"), n
+    call_fortran(builder, "blas", "gemm", c.type.dtype, *arguments)
+
+
+dot_primitive = _Dot("dot")
+
+
+def dot(x: Array, y: Array, contract: Pairs, batch: Pairs = ((), ())) -> Array:
+    """Sum over the paired axes `contract`, separately along the paired axes `batch`."""
+    return dot_primitive.bind(x, y, contract=contract, batch=batch)

@@ -1,0 +1,159 @@
+"""Turns whatever users hold into Arrays."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete, with_weak_type
+from funcgrad.core.errors import DTypeError, IntegerOverflowError, ShapeError
+from funcgrad.core.trace import current_trace
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.types import (
+    PYTHON_SCALAR_DTYPES,
+    SUPPORTED_DTYPES,
+    DType,
+    NDArray,
+    canonical_dtype,
+)
+
+__all__ = ["as_array", "as_dtype", "as_ndarray", "common_dtype", "is_weak"]
+
+_PYTHON_ZEROS = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
+# Copies made while tracing, by the id of their original, so that a table that is used at every
+# step of an unrolled loop is held once.
+_snapshots: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
+
+
+def as_array(x: Any, name: str = "An operand") -> Array:
+    """`x` as an Array that no later change to `x` can affect. `name` is for error messages."""
+    if isinstance(x, Array):
+        return x
+    if type(x) in PYTHON_SCALAR_DTYPES:
+        return Concrete(_python_scalar(x), weak_type=True)
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        return as_array(x.tolist(), name)
+    if isinstance(x, list | tuple) and _holds_tracer(x):
+        return _stacked([as_array(item, name) for item in x], name)
+    return Concrete(_snapshot(x, name))
+
+
+def _python_scalar(x: Any) -> NDArray:
+    value = np.array(x)
+    if value.dtype == object:
+        raise IntegerOverflowError(f"{x} does not fit in 64 bits.", fix="Write it as a float.")
+    return value
+
+
+def _snapshot(x: Any, name: str) -> NDArray:
+    value = as_ndarray(x, name)
+    if value is not x or not current_trace().staged:
+        return np.array(value, order="C")
+    earlier = _snapshots.get(id(x))
+    same_type = earlier is not None and (earlier.shape, earlier.dtype) == (x.shape, x.dtype)
+    if earlier is None or not same_type or earlier.tobytes() != x.tobytes():
+        earlier = _snapshots[id(x)] = np.array(value, order="C")
+    return earlier
+
+
+def as_ndarray(x: Any, name: str) -> NDArray:
+    """Untraced data as a plain ndarray of a supported dtype. It may share the memory of `x`."""
+    if type(x) is np.ndarray and x.dtype in SUPPORTED_DTYPES:
+        return x
+    if isinstance(x, np.ma.MaskedArray):
+        raise DTypeError(
+            f"{name} is a masked array, whose mask would be ignored.",
+            fix="Pass x.filled(value), and the mask as an array of its own for fnp.where.",
+        )
+    try:
+        value = np.asarray(x)
+        if value.dtype == object and value.ndim:
+            value = np.asarray(value.tolist())
+    except ValueError:
+        raise _ragged_error(name) from None
+    if value.dtype.kind not in "biufc":
+        held = {"U": "strings", "S": "strings", "M": "datetimes", "m": "time differences"}
+        raise DTypeError(
+            f"{name} is not numeric: it is a {type(x).__name__} "
+            f"that holds {held.get(value.dtype.kind, 'Python objects')}.",
+            fix="Convert it to numbers. To pass it through jit as it is, list it in "
+            "static_argnums or static_argnames, or register its class as a pytree.",
+        )
+    return value.astype(canonical_dtype(value.dtype), copy=False)
+
+
+def _ragged_error(name: str) -> ShapeError:
+    return ShapeError(
+        f"{name} is ragged: its items have different shapes.",
+        fix="Pad the items to one shape, or keep them as separate arrays.",
+    )
+
+
+def _holds_tracer(items: Sequence[Any]) -> bool:
+    for item in items:
+        if isinstance(item, np.ndarray) and item.dtype == object:
+            item = [item.tolist()]
+        if isinstance(item, Tracer) or (isinstance(item, list | tuple) and _holds_tracer(item)):
+            return True
+    return False
+
+
+def _stacked(items: Sequence[Array], name: str) -> Array:
+    if len({item.shape for item in items}) > 1:
+        raise _ragged_error(name)
+    # As in np.array, Python scalars count here with their default dtypes.
+    dtype = np.result_type(*(item.dtype for item in items))
+    return ops.concatenate([ops.reshape(as_dtype(x, dtype), (1, *x.shape)) for x in items], 0)
+
+
+def is_weak(x: Any) -> bool:
+    return x.weak_type if isinstance(x, Array) else type(x) in PYTHON_SCALAR_DTYPES
+
+
+def common_dtype(*operands: Any) -> DType:
+    """NumPy's promotion of Arrays and Python scalars, in which weak operands adapt."""
+    models = [
+        (_PYTHON_ZEROS[x.dtype.kind] if x.weak_type else x.dtype)
+        if isinstance(x, Array)
+        else type(x)()
+        for x in operands
+    ]
+    return np.result_type(*models)
+
+
+def as_dtype(x: Any, dtype: DType) -> Array:
+    """An Array or a Python scalar as a strong Array of `dtype`."""
+    if isinstance(x, Concrete) and x.weak_type:
+        x = x._value.item()
+    if not isinstance(x, Array):
+        return _number(x, dtype)
+    if isinstance(x, Concrete) and not x.shape and x.dtype.kind != "c":
+        with np.errstate(all="ignore"):
+            return x if x.dtype == dtype else Concrete(x._value.astype(dtype))
+    if x.weak_type and x.dtype.kind == "i" and dtype.kind in "iu" and x.dtype != dtype:
+        x = _checked_to_fit(x, dtype)
+    return ops.convert(with_weak_type(x, False), dtype)
+
+
+def _number(x: Any, dtype: DType) -> Array:
+    try:
+        if dtype.itemsize >= 8 and dtype.char != "F":
+            return Concrete(np.array(x, dtype))
+        with np.errstate(over="ignore"):
+            return Concrete(np.array(x, dtype))
+    except OverflowError:
+        raise IntegerOverflowError(_OVERFLOW.format(x, dtype), fix=_WIDEN) from None
+
+
+def _checked_to_fit(x: Array, dtype: DType) -> Array:
+    limits = np.iinfo(dtype)
+    fits = ops.less_equal(limits.min, x) & ops.less_equal(x, min(limits.max, 2**63 - 1))
+    return ops.checked(x, fits, IntegerOverflowError, _OVERFLOW.format("{}", dtype), _WIDEN)
+
+
+_OVERFLOW = "The Python integer {} is out of bounds for {}."
+_WIDEN = "Convert the array that it meets to a wider dtype."

@@ -1,0 +1,177 @@
+"""The rules that all element-wise primitives share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete, scalar
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.errors import DifferentiationError, DTypeError
+from funcgrad.core.pruning import present
+from funcgrad.core.trace import BatchAxis, Primitive, Tangent, not_linear_error
+from funcgrad.core.types import ArrayType, DType, NDArray, broadcast_shapes, is_inexact
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.scalars import Complex, Element
+from funcgrad.loopir.values import Computed, Index, Value
+
+# Sets of dtypes, as NumPy's kind codes.
+ANY, NUMBERS, REALS, INTEGERS, BITS = "biufc", "iufc", "iuf", "iu", "biu"
+INEXACT, FLOATS, COMPLEX = "fc", "f", "c"
+
+Rule = Callable[..., Any]
+
+
+class Elementwise(Primitive):
+    """A function of one element of each operand. Operands have one shape, or are 0-d.
+
+    Args:
+        numpy: evaluates it on ndarrays.
+        scalar: builds it from loop IR elements; `complex_scalar` if complex ones differ.
+        dtypes: the kinds of dtype that it takes. All operands have the same one.
+        result: the result's dtype from the operands', if it differs.
+        partials: for each operand, (out, *operands) -> derivative. None is not implemented.
+        tangents: in place of `partials`, (tangent, out, *operands) -> tangent. With neither,
+            the function is piecewise constant.
+        transposes: for each operand in which it is linear, (cotangent, *operands) -> cotangent.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        numpy: Rule,
+        scalar: Rule,
+        complex_scalar: Rule | None = None,
+        dtypes: str = INEXACT,
+        result: Callable[[DType], DType] | None = None,
+        partials: Sequence[Rule | None] = (),
+        tangents: Sequence[Rule | None] = (),
+        transposes: Sequence[Rule | None] = (),
+        cost: int = 1,
+    ):
+        super().__init__(name)
+        self.numpy = numpy
+        self.scalar = scalar
+        self.complex_scalar = complex_scalar or scalar
+        self.dtypes = dtypes
+        self.result = result
+        self.tangents = tangents or [rule and _times(rule) for rule in partials]
+        self.transposes = transposes
+        self.cost = cost
+
+    def __call__(self, *operands: Any, **params: Any) -> Array:
+        """Apply it, broadcasting the operands. Python scalars take the dtype of the arrays."""
+        arrays = with_common_dtype(operands)
+        dtype = arrays[0].dtype
+        if dtype.kind not in self.dtypes:
+            raise DTypeError(
+                f"{self.name} does not take {dtype} values.",
+                fix="Convert them first, with x.astype(...) or x.real.",
+            )
+        return self.bind(*with_common_shape(arrays), **params)
+
+    def result_dtype(self, *dtypes: DType, **params: Any) -> DType:
+        assert len(set(dtypes)) == 1, (self, dtypes)
+        return self.result(dtypes[0]) if self.result else dtypes[0]
+
+    def infer(self, *types: ArrayType, **params: Any) -> ArrayType:
+        shapes = {type.shape for type in types if type.shape} or {()}
+        assert len(shapes) == 1, (self, types)
+        return ArrayType(shapes.pop(), self.result_dtype(*(type.dtype for type in types), **params))
+
+    def evaluate(self, *values: NDArray, **params: Any) -> Any:
+        return self.numpy(*values, **params)
+
+    def jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any
+    ) -> tuple[Array, Tangent]:
+        out = self.bind(*primals, **params)
+        if not self.tangents or not is_inexact(out.dtype):
+            return out, None
+        terms = []
+        for position, (rule, tangent) in enumerate(zip(self.tangents, tangents, strict=True)):
+            if tangent is None:
+                continue
+            if rule is None:
+                raise DifferentiationError(
+                    f"The derivative of {self.name} in argument {position} is not implemented.",
+                    fix="Wrap that argument in lax.stop_gradient, or give a custom_jvp rule.",
+                )
+            terms.append(rule(ops.broadcast_to(tangent, out.shape), out, *primals, **params))
+        terms = present(terms)
+        return out, functools.reduce(ops.add, terms) if terms else None
+
+    def transpose(self, cotangent: Cotangent, *operands: Any, **params: Any) -> None:
+        for position, operand in enumerate(operands):
+            if not isinstance(operand, Accumulator):
+                continue
+            rule = self.transposes[position] if self.transposes else None
+            if rule is None:
+                raise not_linear_error(self)
+            result = rule(cotangent, *operands, **params)
+            if result.value.shape != operand.type.shape:
+                result = ops.summed(result, tuple(range(result.value.ndim)))
+            operand.add(result)
+
+    def batch(
+        self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool], **params: Any
+    ) -> Array:
+        pairs = list(zip(operands, batched, strict=True))
+        shape = (axis.size, *max((x.shape[int(flag) :] for x, flag in pairs), key=len))
+
+        def widened(x: Array, is_batched: bool) -> Array:
+            if is_batched:
+                return ops.broadcast(x, shape, tuple(range(x.ndim)))
+            return ops.broadcast_to(x, shape) if x.ndim else x
+
+        return self.bind(*(widened(*pair) for pair in pairs), **params)
+
+    def lower(self, builder: Builder, type: ArrayType, *operands: Value, **params: Any) -> Value:
+        def formula(index: Index) -> Element:
+            elements = [operand.read(index if operand.shape else ()) for operand in operands]
+            rule = self.complex_scalar if isinstance(elements[-1], Complex) else self.scalar
+            return rule(*elements, **params)
+
+        return Computed(type, formula, operands, self.cost or 0)
+
+
+def _times(partial: Rule) -> Rule:
+    return lambda tangent, *values, **params: ops.multiply(tangent, partial(*values, **params))
+
+
+def with_common_dtype(operands: Sequence[Any]) -> list[Array]:
+    dtype = next(operand.dtype for operand in operands if isinstance(operand, Array))
+    return [x if isinstance(x, Array) else scalar(x, dtype) for x in operands]
+
+
+def with_common_shape(arrays: Sequence[Array]) -> Sequence[Array]:
+    shapes = {array.shape for array in arrays}
+    shapes.discard(())
+    if len(shapes) <= 1:
+        return arrays
+    shape = broadcast_shapes(*(array.shape for array in arrays if array.shape))
+    return [ops.broadcast_to(array, shape) if array.shape else array for array in arrays]
+
+
+def unchanged(value: Any, *others: Any) -> Any:
+    """The tangent or transpose rule of an operand that is passed straight on."""
+    return value
+
+
+def scaled(primitive: Elementwise, cotangent: Cotangent, factor: Any) -> Cotangent:
+    """Multiply or divide a cotangent, keeping the zeros that its mask promises."""
+    if isinstance(factor, Accumulator):
+        raise not_linear_error(primitive)
+    value = primitive(cotangent.value, factor)
+    if cotangent.mask is not None and not _is_ordinary_number(factor):
+        value = ops.select(cotangent.mask.array(), value, 0)
+    return cotangent.with_value(value)
+
+
+def _is_ordinary_number(x: Array) -> bool:
+    return isinstance(x, Concrete) and not x.shape and bool(np.isfinite(x._value) and x._value)

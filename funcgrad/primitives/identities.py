@@ -1,0 +1,99 @@
+"""Primitives that return their operands unchanged, for the sake of a check or a transform."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core import errors
+from funcgrad.core.array import Array
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.trace import BatchAxis, Primitive, Tangent
+from funcgrad.core.types import INT64, ArrayType, NDArray
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.expression import cast
+from funcgrad.loopir.statements import Block
+from funcgrad.loopir.values import Index, Value, is_small
+
+__all__ = ["barrier", "checked", "stop_gradient"]
+
+
+class _Checked(Primitive):
+    fallible = True
+    is_view = True
+    cost = 0
+
+    def infer(self, x: ArrayType, valid: ArrayType, **failure: str) -> ArrayType:
+        return x
+
+    def evaluate(self, x: NDArray, valid: NDArray, *, error: str, what: str, fix: str) -> NDArray:
+        if not valid.all():
+            raise getattr(errors, error)(what.format(x[~valid][0]), fix=fix)
+        return x
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, **failure: str) -> Array:
+        return self.bind(*ops.all_batched(axis, operands, batched), **failure)
+
+    def lower(self, builder: Builder, _: ArrayType, x: Value, valid: Value, **failure: str) -> Value:
+        def body(index: Index) -> Block:
+            return builder.check(valid.read(index), cast(x.read(index), INT64), **failure)
+
+        builder.kernel(x.shape, body)
+        return x
+
+
+class _StopGradient(Primitive):
+    cost = 0
+
+    def infer(self, x: ArrayType) -> ArrayType:
+        return x
+
+    def evaluate(self, x: NDArray) -> NDArray:
+        return x
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[Array, None]:
+        return self.bind(*primals), None
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any) -> Array:
+        return self.bind(*operands)
+
+    def expand(self, x: Array) -> Array:
+        return x
+
+
+class _Barrier(Primitive):
+    """Hides where its operands came from, so that what is computed from them is computed anew."""
+
+    multiple_results = True
+
+    def infer(self, *types: ArrayType) -> Sequence[ArrayType]:
+        return types
+
+    def evaluate(self, *values: NDArray) -> Sequence[NDArray]:
+        return values
+
+    def jvp(self, primals: Any, tangents: Sequence[Tangent]) -> tuple[list[Array], list[Tangent]]:
+        return self.bind_all(*primals), list(tangents)
+
+    def transpose(self, cotangents: Sequence[Cotangent | None], *operands: Any) -> None:
+        for cotangent, operand in zip(cotangents, operands, strict=True):
+            if cotangent is not None and isinstance(operand, Accumulator):
+                operand.add(cotangent)
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any) -> tuple[list[Array], Any]:
+        return self.bind_all(*operands), batched
+
+    def lower(self, builder: Builder, types: Any, *operands: Value) -> list[Value]:
+        return [x if is_small(x.type) or not x.loads else builder.stored(x) for x in operands]
+
+
+_checked = _Checked("checked")
+stop_gradient = _StopGradient("stop_gradient")
+barrier = _Barrier("barrier")
+
+
+def checked(x: Array, valid: Array, error: type[Exception], what: str, fix: str) -> Array:
+    """The integers `x`, having raised `error` unless all are `valid`. `what` has a {} for one."""
+    valid = ops.broadcast_to(valid, x.shape)
+    return _checked.bind(x, valid, error=error.__name__, what=what, fix=fix)

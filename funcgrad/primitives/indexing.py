@@ -1,0 +1,277 @@
+"""Reads and updates at positions that are known only at run time.
+
+Both primitives take one int64 index array for each of `axes`, all of one shape. The elements
+that they address have that shape followed by the remaining axes. Out of range, a read gives zero
+and an update is dropped; raising, wrapping and clipping are done to the indices beforehand.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
+from funcgrad.core.pruning import present
+from funcgrad.core.trace import BatchAxis, Primitive, Tangent, not_linear_error
+from funcgrad.core.types import BOOL, INT64, ArrayType, Axes, NDArray, Shape, other_axes, without
+from funcgrad.loopir import scalars
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.expression import all_of
+from funcgrad.loopir.scalars import Element, choose
+from funcgrad.loopir.statements import Block, Scatter
+from funcgrad.loopir.values import (
+    REGISTER_ELEMENTS,
+    Computed,
+    Index,
+    Registers,
+    Stored,
+    Value,
+    constant_index,
+    in_range,
+    is_small,
+)
+from funcgrad.primitives.views import shifted
+
+__all__ = ["gather", "partly_cleared", "scatter"]
+
+
+def _addressed(shape: Shape, axes: Axes, indices: Sequence[Value], index: Index) -> Index:
+    """The index into the indexed array, for an index into the addressed elements."""
+    count = len(indices[0].shape)
+    given = {axis: values.read(index[:count]) for axis, values in zip(axes, indices, strict=True)}
+    rest = iter(index[count:])
+    return tuple(given[axis] if axis in given else next(rest) for axis in range(len(shape)))
+
+
+def _numpy_valid(x: NDArray, indices: Sequence[NDArray], axes: Axes) -> NDArray:
+    valid = np.True_
+    for axis, index in zip(axes, indices, strict=True):
+        valid = valid & (index >= 0) & (index < x.shape[axis])
+    return np.asarray(valid)
+
+
+def _indexed_axes_first(x: NDArray, axes: Axes) -> NDArray:
+    return x.transpose(*axes, *other_axes(x.ndim, axes))
+
+
+def _with_example_index(
+    axis: BatchAxis, indices: Sequence[Array], batched: Sequence[bool]
+) -> list[Array]:
+    indices = ops.all_batched(axis, indices, batched)
+    return [ops.iota(indices[0].shape), *indices]
+
+
+class _Gather(Primitive):
+    cost = 2
+
+    def infer(self, x: ArrayType, *indices: ArrayType, axes: Axes) -> ArrayType:
+        assert {*indices} == {indices[0].with_dtype(INT64)}, indices
+        return x.with_shape(indices[0].shape + without(x.shape, axes))
+
+    def evaluate(self, x: NDArray, *indices: NDArray, axes: Axes) -> NDArray:
+        valid, rows = _numpy_valid(x, indices, axes), _indexed_axes_first(x, axes)
+        if valid.all():
+            return rows[indices]
+        result = np.zeros(valid.shape + rows.shape[len(axes) :], x.dtype)
+        result[valid] = rows[tuple(index[valid] for index in indices)]
+        return result
+
+    def jvp(self, primals: Any, tangents: Any, *, axes: Axes) -> tuple[Array, Array]:
+        x, *indices = primals
+        return gather(x, indices, axes), gather(tangents[0], indices, axes)
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator, *indices: Array, axes: Axes) -> None:
+        value, inner = cotangent
+
+        def outer_mask(*inherited: Array) -> Array:
+            part = inherited[0] if inherited else ops.full(value.type.with_dtype(BOOL), True)
+            return scatter(ops.zeros(x.type.with_dtype(BOOL)), part, indices, axes, "add")
+
+        x.add_update(
+            lambda total: scatter(total, value, indices, axes, "add"),
+            Mask(outer_mask, *present([inner])),
+        )
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, axes: Axes) -> Array:
+        x, *indices = operands
+        if not batched[0]:
+            return gather(x, ops.all_batched(axis, indices, batched[1:]), axes)
+        if not any(batched[1:]):
+            return ops.move_axis(gather(x, indices, shifted(axes)), indices[0].ndim, 0)
+        return gather(x, _with_example_index(axis, indices, batched[1:]), (0, *shifted(axes)))
+
+    def lower(self, _: Builder, type: ArrayType, x: Value, *indices: Value, axes: Axes) -> Value:
+        def formula(index: Index) -> Element:
+            source = _addressed(x.shape, axes, indices, index)
+            if isinstance(x, Stored):
+                return x.read(source)
+            return choose(in_range(source, x.shape), x.read(source), scalars.number(0, type.dtype))
+
+        return Computed(type, formula, [x, *indices], cost=1)
+
+
+class _Scatter(Primitive):
+    """`operation` is set, add, multiply, maximum or minimum. Of repeated sets the last wins."""
+
+    def infer(self, x: ArrayType, update: ArrayType, *indices: ArrayType, **params: Any) -> Any:
+        assert update == _gather.infer(x, *indices, axes=params["axes"]), (x, update, indices)
+        return x
+
+    def evaluate(self, x: NDArray, update: NDArray, *indices: NDArray, **params: Any) -> NDArray:
+        result = x.copy()
+        rows = _indexed_axes_first(result, params["axes"])
+        valid = _numpy_valid(x, indices, params["axes"])
+        positions = tuple(index[valid] for index in indices)
+        if params["operation"] == "set":
+            rows[positions] = update[valid]
+        else:
+            getattr(np, params["operation"]).at(rows, positions, update[valid])
+        return result
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Array, Tangent]:
+        x, update, *indices = primals
+        out = self.bind(*primals, **params)
+        dx, dupdate = map(ops.tangent_or_zeros, primals[:2], tangents[:2])
+        if params["operation"] in ("set", "add"):
+            return out, self.bind(dx, dupdate, *indices, **params)
+        assert params["operation"] in ("maximum", "minimum")
+        axes = params["axes"]
+        stays, wins = x == out, update == gather(out, indices, axes)
+
+        def over_winners(old: Any, new: Any) -> Array:
+            return scatter(ops.select(stays, old, 0), ops.select(wins, new, 0), indices, axes, "add")
+
+        one = ops.full(ArrayType((), x.dtype), 1)
+        return out, over_winners(dx, dupdate) / over_winners(one, one)
+
+    def transpose(self, cotangent: Cotangent, x: Any, update: Any, *indices: Any, **params: Any) -> None:
+        axes, operation = params["axes"], params["operation"]
+        if operation not in ("set", "add"):
+            raise not_linear_error(self)
+        if isinstance(update, Accumulator):
+            overwrites = operation == "set" and not params["unique"]
+            sources = _last_of_repeated(x.type, indices, axes) if overwrites else indices
+            update.add(cotangent.rearranged(lambda value: gather(value, sources, axes)))
+
+        def cleared(value: Array) -> Array:
+            return self.bind(value, ops.zeros(update.type.with_dtype(value.dtype)), *indices, **params)
+
+        if isinstance(x, Accumulator):
+            x.add(cotangent if operation == "add" else partly_cleared(cotangent, cleared))
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, **params: Any) -> Array:
+        x, update = ops.all_batched(axis, operands[:2], batched[:2])
+        indices, axes = operands[2:], shifted(params["axes"])
+        if any(batched[2:]):
+            indices, axes = _with_example_index(axis, indices, batched[2:]), (0, *axes)
+        else:
+            update = ops.move_axis(update, 0, indices[0].ndim)
+        return self.bind(x, update, *indices, **{**params, "axes": axes})
+
+    def lower(
+        self, builder: Builder, type: ArrayType, x: Value, update: Value, *indices: Value, **params: Any
+    ) -> Value:
+        axes, operation, unique = params["axes"], params["operation"], params["unique"]
+        if is_small(type) and type.size * update.type.size <= 4 * REGISTER_ELEMENTS:
+            return _scatter_in_registers(builder, x, update, indices, axes, operation)
+        update, *sources = (builder.detached(value, x) for value in (update, *indices))
+        target = builder.writable(x)
+        # Colliding updates can run in any order only if each part of an element commutes.
+        commutes = operation == "add" or (operation != "set" and type.dtype.kind != "c")
+
+        def body(index: Index) -> Block:
+            where = _addressed(type.shape, axes, sources, index)
+            return _write(target, where, update.read(index), operation, commutes and not unique)
+
+        if unique or commutes:
+            builder.kernel(update.shape, body)
+        else:
+            _in_order(builder, update.shape, len(sources[0].shape), body, ())
+        return target
+
+
+def _write(target: Stored, where: Index, element: Element, operation: str, collides: bool) -> Block:
+    if collides:
+        guard = in_range(where, target.shape)
+        pairs = zip(target.offsets(where), scalars.parts(element), strict=True)
+        return [Scatter(target.buffer, offset, part, guard, operation) for offset, part in pairs]
+    if operation != "set":
+        element = scalars.combine(operation, target.read(where), element)
+    return target.stores(where, element)
+
+
+def _in_order(
+    builder: Builder, shape: Shape, ordered: int, body: Callable[[Index], Block], prefix: Index
+) -> None:
+    """Like a kernel, but with sequential loops over the first `ordered` axes."""
+    if len(prefix) == ordered:
+        builder.kernel(shape[ordered:], lambda index: body(prefix + index))
+    else:
+        with builder.loop(shape[len(prefix)]) as step:
+            _in_order(builder, shape, ordered, body, (*prefix, step))
+
+
+def _scatter_in_registers(
+    builder: Builder, x: Value, update: Value, indices: Sequence[Value], axes: Axes, operation: str
+) -> Registers:
+    positions = [constant_index(position) for position in np.ndindex(x.shape)]
+    elements = [x.read(position) for position in positions]
+    for index in map(constant_index, np.ndindex(update.shape)):
+        where, new = _addressed(x.shape, axes, indices, index), update.read(index)
+        for flat, (position, old) in enumerate(zip(positions, elements, strict=True)):
+            hit = all_of(i.equals(j) for i, j in zip(where, position, strict=True))
+            combined = new if operation == "set" else scalars.combine(operation, old, new)
+            elements[flat] = choose(hit, combined, old)
+    return builder.registers(x.type, builder.pinned(elements))
+
+
+def _last_of_repeated(target: ArrayType, indices: Sequence[Array], axes: Axes) -> list[Array]:
+    """The indices, with each one that a later one repeats moved out of range."""
+    shape = indices[0].shape
+    count = math.prod(shape)
+    flat, order = [ops.reshape(index, (count,)) for index in indices], ops.iota((count,))
+    extents = tuple(target.shape[axis] for axis in axes)
+    if count * count <= math.prod(extents):
+        repeats = order[:, None] < order
+        for index in flat:
+            repeats &= index[:, None] == index
+        overwritten = ops.reduce_max(repeats, (1,))
+    else:
+        table_axes = tuple(range(len(axes)))
+        last = scatter(ops.zeros(ArrayType(extents, INT64)), order, flat, table_axes, "maximum")
+        overwritten = gather(last, flat, table_axes) != order
+    return [ops.select(ops.reshape(overwritten, shape), -1, indices[0]), *indices[1:]]
+
+
+def partly_cleared(cotangent: Cotangent, clear: Callable[[Array], Array]) -> Cotangent:
+    """The cotangent of an array of which an update replaced a part."""
+    if cotangent.mask is not None:
+        return cotangent.rearranged(clear)
+    everywhere = cotangent.value.type.with_dtype(BOOL)
+    return Cotangent(clear(cotangent.value), Mask(lambda: clear(ops.full(everywhere, True))))
+
+
+_gather = _Gather("gather")
+_scatter = _Scatter("scatter")
+
+
+def gather(x: Array, indices: Sequence[Array], axes: Axes) -> Array:
+    return _gather.bind(x, *indices, axes=axes)
+
+
+def scatter(
+    x: Array,
+    update: Array,
+    indices: Sequence[Array],
+    axes: Axes,
+    operation: str,
+    unique: bool = False,
+) -> Array:
+    """`unique` promises that no position is addressed twice."""
+    unique = unique or indices[0].size == 1
+    return _scatter.bind(x, update, *indices, axes=axes, operation=operation, unique=unique)

@@ -1,0 +1,105 @@
+"""Comparisons, selection and operations on bits."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.cotangent import Cotangent, Mask
+from funcgrad.core.trace import Tangent
+from funcgrad.core.types import BOOL, DType
+from funcgrad.loopir import expression, scalars
+from funcgrad.loopir.expression import Expr
+from funcgrad.primitives.elementwise import (
+    ANY,
+    BITS,
+    INTEGERS,
+    Elementwise,
+    Rule,
+    with_common_dtype,
+    with_common_shape,
+)
+
+__all__ = ["bitwise_and", "bitwise_or", "bitwise_xor", "equal", "invert", "left_shift", "less", "less_equal", "not_equal", "right_shift", "select"]
+
+
+def _comparison(name: str, rule: Rule) -> Elementwise:
+    return Elementwise(
+        name, dtypes=ANY, result=lambda dtype: BOOL, numpy=getattr(np, name), scalar=rule
+    )
+
+
+equal = _comparison("equal", lambda x, y: x.equals(y))
+not_equal = _comparison("not_equal", lambda x, y: ~x.equals(y))
+less = _comparison("less", operator.lt)
+less_equal = _comparison("less_equal", operator.le)
+
+bitwise_and = Elementwise("and", dtypes=BITS, numpy=np.bitwise_and, scalar=operator.and_)
+bitwise_or = Elementwise("or", dtypes=BITS, numpy=np.bitwise_or, scalar=operator.or_)
+bitwise_xor = Elementwise("xor", dtypes=BITS, numpy=np.bitwise_xor, scalar=operator.xor)
+invert = Elementwise("not", dtypes=BITS, numpy=np.invert, scalar=operator.invert)
+
+
+def _valid_shift(count: Expr) -> Expr:
+    return expression.within(count, 0, 8 * count.dtype.itemsize)
+
+
+def _shift_right(x: Expr, count: Expr) -> Expr:
+    everything = x >> (8 * x.dtype.itemsize - 1) if x.dtype.kind == "i" else 0
+    return expression.select(_valid_shift(count), x >> count, everything)
+
+
+left_shift = Elementwise(
+    "left_shift",
+    dtypes=INTEGERS,
+    numpy=np.left_shift,
+    scalar=lambda x, count: expression.select(_valid_shift(count), x << count, 0),
+)
+right_shift = Elementwise("right_shift", dtypes=INTEGERS, numpy=np.right_shift, scalar=_shift_right)
+
+
+class _Select(Elementwise):
+    def __call__(self, *operands: Any, **params: Any) -> Array:
+        condition, *choices = operands
+        return self.bind(*with_common_shape([condition, *with_common_dtype(choices)]))
+
+    def result_dtype(self, *dtypes: DType, **params: Any) -> DType:
+        assert dtypes[0] == BOOL
+        return super().result_dtype(*dtypes[1:])
+
+    def jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any
+    ) -> tuple[Array, Tangent]:
+        out = self.bind(*primals)
+        choices = [0 if tangent is None else tangent for tangent in tangents[1:]]
+        return out, ops.broadcast_to(self(primals[0], *choices), out.shape)
+
+
+def _selected(cotangent: Cotangent, condition: Array, side: bool) -> Cotangent:
+    value = cotangent.value
+
+    def taken(*inherited: Array) -> Array:
+        mask = ops.broadcast_to(condition if side else invert(condition), value.shape)
+        return bitwise_and(mask, *inherited) if inherited else mask
+
+    parents = [] if cotangent.mask is None else [cotangent.mask]
+    kept = select(condition, value, 0) if side else select(condition, 0, value)
+    return Cotangent(kept, Mask(taken, *parents, strict=True))
+
+
+select: Elementwise = _Select(
+    "select",
+    dtypes=ANY,
+    numpy=np.where,
+    scalar=scalars.choose,
+    transposes=[
+        None,
+        lambda cotangent, condition, x, y: _selected(cotangent, condition, True),
+        lambda cotangent, condition, x, y: _selected(cotangent, condition, False),
+    ],
+)

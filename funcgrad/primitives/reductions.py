@@ -1,0 +1,162 @@
+"""Sums, products, maxima and minima over axes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.trace import BatchAxis, Primitive
+from funcgrad.core.types import ArrayType, Axes, NDArray, other_axes, without
+from funcgrad.loopir import scalars
+from funcgrad.loopir.builder import Builder, kernel_indices
+from funcgrad.loopir.expression import boolean
+from funcgrad.loopir.scalars import Element
+from funcgrad.loopir.statements import Block, Reduce, identity
+from funcgrad.loopir.values import (
+    SHORT_AXIS,
+    Computed,
+    Index,
+    Value,
+    constant_index,
+    unrolled_axes,
+)
+from funcgrad.primitives.views import Linear, shifted
+
+__all__ = ["reduce_max", "reduce_min", "reduce_prod", "reduce_sum", "restored", "summed"]
+
+
+class Reduction(Primitive):
+    """Combines the elements along `axes`, which are in increasing order, by `operation`."""
+
+    cost = 1
+
+    def __init__(self, name: str, operation: str):
+        super().__init__(name)
+        self.operation = operation
+
+    def __call__(self, x: Array, axes: Axes) -> Array:
+        return self.bind(x, axes=tuple(sorted(axes))) if axes else x
+
+    def infer(self, x: ArrayType, *, axes: Axes) -> ArrayType:
+        return x.with_shape(without(x.shape, axes))
+
+    def evaluate(self, x: NDArray, *, axes: Axes) -> Any:
+        start = {} if x.size else {"initial": identity(self.operation, x.dtype)}
+        return getattr(np, self.operation).reduce(x, axes, x.dtype, **start)
+
+    def batch(self, axis: BatchAxis, operands: Any, _: Any, *, axes: Axes) -> Array:
+        return self(operands[0], shifted(axes))
+
+    def expand(self, x: Array, *, axes: Axes) -> Array | None:
+        """The parts of a complex number can be reduced separately only by a sum."""
+        if x.dtype.kind != "c" or self.operation == "add" or not x.size:
+            return None
+        combine = getattr(ops, self.operation)
+        return _by_halves([x], axes, lambda left, right: [combine(left[0], right[0])])[0]
+
+    def lower(self, builder: Builder, type: ArrayType, x: Value, *, axes: Axes) -> Value:
+        count = math.prod(x.shape[axis] for axis in axes)
+        if count == 0:
+            return builder.filled(type, identity(self.operation, type.dtype))
+        if count <= SHORT_AXIS or set(axes) <= set(unrolled_axes(x.shape)):
+            result = Computed(type, lambda index: self._unrolled(x, axes, index), [x])
+            result.cost = count * (x.cost + 1)
+            return result
+        return self._looped(builder, type, x, axes)
+
+    def _unrolled(self, x: Value, axes: Axes, index: Index) -> Element:
+        kept = iter(index)
+        choices = [
+            constant_index(range(extent)) if axis in axes else (next(kept),)
+            for axis, extent in enumerate(x.shape)
+        ]
+        return self._combined([x.read(full) for full in itertools.product(*choices)])
+
+    def _combined(self, elements: Sequence[Element]) -> Element:
+        total = elements[0]
+        for element in elements[1:]:
+            total = scalars.combine(self.operation, total, element)
+        return total
+
+    def _looped(self, builder: Builder, type: ArrayType, x: Value, axes: Axes) -> Value:
+        target = builder.allocate(type)
+        extents, indices = kernel_indices(x.shape)
+        groups: dict[Index, list[Element]] = {}
+        for index in indices:
+            kept = tuple(index[axis] for axis in other_axes(len(index), axes))
+            groups.setdefault(kept, []).append(x.read(index))
+        statements: Block = []
+        for kept, elements in groups.items():
+            total = scalars.parts(self._combined(elements))
+            for offset, part in zip(target.offsets(kept), total, strict=True):
+                statements.append(
+                    Reduce(target.buffer, offset, part, boolean(True), self.operation)
+                )
+        builder.emit_kernel(extents, statements)
+        return target
+
+
+def restored(x: Array, like: ArrayType, axes: Axes) -> Array:
+    """A reduction's result, repeated along the axes that it lost."""
+    return ops.broadcast(x, like.shape, other_axes(like.ndim, axes))
+
+
+class _Sum(Reduction, Linear):
+    def transpose(self, cotangent: Cotangent, x: Accumulator, *, axes: Axes) -> None:
+        x.add(cotangent.rearranged(lambda value: restored(value, x.type, axes)))
+
+
+class _Extreme(Reduction):
+    def jvp(self, primals: Any, tangents: Any, *, axes: Axes) -> tuple[Array, Array]:
+        """The mean tangent of the elements that tie for the result."""
+        (x,), (tangent,) = primals, tangents
+        out = self(x, axes)
+        winners = (x == restored(out, x.type, axes)) | (x != x)
+        count = reduce_sum(ops.convert(winners, x.dtype), axes)
+        return out, reduce_sum(ops.select(winners, tangent, 0), axes) / count
+
+
+class _Product(Reduction):
+    def jvp(self, primals: Any, tangents: Any, *, axes: Axes) -> tuple[Array, Array | None]:
+        """The product rule on a tree of pairs. Dividing the result by x would fail at zeros."""
+
+        def combine(left: list[Array], right: list[Array]) -> list[Array]:
+            return [left[0] * right[0], left[1] * right[0] + left[0] * right[1]]
+
+        out = self(primals[0], axes)
+        if not primals[0].size:
+            return out, None
+        return out, _by_halves([primals[0], tangents[0]], axes, combine)[1]
+
+
+def _by_halves(
+    arrays: list[Array], axes: Axes, combine: Callable[[list[Array], list[Array]], list[Array]]
+) -> list[Array]:
+    """Reduce several arrays together with an element-wise `combine`."""
+    shape = without(arrays[0].shape, axes)
+    for axis in axes:
+        while (extent := arrays[0].shape[axis]) > 1:
+            half = extent // 2
+            spans = range(half), range(half, 2 * half), range(2 * half, extent)
+            left, right, odd = ([ops.slice_axis(x, span, axis) for x in arrays] for span in spans)
+            pairs = zip(combine(left, right), odd, strict=True)
+            arrays = [ops.concatenate(pair, axis) for pair in pairs]
+    return [ops.reshape(x, shape) for x in arrays]
+
+
+reduce_sum = _Sum("sum", "add")
+reduce_prod = _Product("prod", "multiply")
+reduce_max = _Extreme("max", "maximum")
+reduce_min = _Extreme("min", "minimum")
+
+
+def summed(cotangent: Cotangent, axes: Axes) -> Cotangent:
+    # The sum of booleans is their `or`, which is what the mask needs.
+    return cotangent.rearranged(lambda value: reduce_sum(value, axes))

@@ -1,0 +1,348 @@
+"""Primitives that rearrange whole arrays. They compile to index arithmetic."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete, scalar
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.trace import BatchAxis, Primitive, Tangent
+from funcgrad.core.types import INT64, ArrayType, Axes, NDArray, Shape, other_axes
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.expression import affine, constant
+from funcgrad.loopir.scalars import Element, choose
+from funcgrad.loopir.values import (
+    Computed,
+    Index,
+    Registers,
+    Stored,
+    Value,
+    constant_index,
+    is_small,
+    row_major_strides,
+)
+
+__all__ = ["all_batched", "broadcast", "broadcast_primitive", "broadcast_to", "concatenate", "constant_array", "full", "inverse_permutation", "iota", "move_axis", "reshape", "reshape_primitive", "roll", "scratch", "tangent_or_zeros", "transpose", "transpose_primitive", "with_batch_axis", "zeros"]
+
+
+class Linear(Primitive):
+    """A primitive that is linear in all its operands together, and so is its own derivative."""
+
+    def jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any
+    ) -> tuple[Array, Tangent]:
+        filled = map(tangent_or_zeros, primals, tangents)
+        return self.bind(*primals, **params), self.bind(*filled, **params)
+
+
+class View(Linear):
+    is_view = True
+    cost = 0
+
+
+def shifted(axes: Axes) -> Axes:
+    """The same axes behind a leading batch axis."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def reindexed(type: ArrayType, x: Value, source_index: Callable[[Index], Index]) -> Value:
+    """The view that reads `x` at `source_index`, an affine function of its own index."""
+    if not isinstance(x, Stored):
+        return Computed(type, lambda index: x.read(source_index(index)), [x])
+
+    def position(point: Any) -> int:
+        index = source_index(constant_index(map(int, point)))
+        return sum(i.data * stride for i, stride in zip(index, x.strides, strict=True))
+
+    origin = position([0] * type.ndim)
+    strides = tuple(position(unit) - origin for unit in np.eye(type.ndim))
+    return Stored(type, x.buffer, strides, x.offset + origin)
+
+
+class _Broadcast(View):
+    """Axis `i` of the operand becomes axis `axes[i]` of the result, at the same size."""
+
+    def infer(self, x: ArrayType, *, shape: Shape, axes: Axes) -> ArrayType:
+        assert x.shape == tuple(shape[axis] for axis in axes), (x, shape, axes)
+        return x.with_shape(shape)
+
+    def evaluate(self, x: NDArray, *, shape: Shape, axes: Axes) -> NDArray:
+        aligned = [extent if axis in axes else 1 for axis, extent in enumerate(shape)]
+        return np.broadcast_to(x.reshape(aligned), shape)
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator, *, shape: Shape, axes: Axes) -> None:
+        x.add(ops.summed(cotangent, other_axes(len(shape), axes)))
+
+    def batch(self, axis: BatchAxis, operands: Any, _: Any, *, shape: Shape, axes: Axes) -> Array:
+        return broadcast(operands[0], (axis.size, *shape), (0, *shifted(axes)))
+
+    def lower(self, _: Builder, type: ArrayType, x: Value, *, shape: Shape, axes: Axes) -> Value:
+        return reindexed(type, x, lambda index: tuple(index[axis] for axis in axes))
+
+
+class _Transpose(View):
+    def infer(self, x: ArrayType, *, axes: Axes) -> ArrayType:
+        return x.with_shape(tuple(x.shape[axis] for axis in axes))
+
+    def evaluate(self, x: NDArray, *, axes: Axes) -> NDArray:
+        return x.transpose(axes)
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator, *, axes: Axes) -> None:
+        x.add(cotangent.rearranged(lambda value: transpose(value, inverse_permutation(axes))))
+
+    def batch(self, axis: BatchAxis, operands: Any, _: Any, *, axes: Axes) -> Array:
+        return transpose(operands[0], (0, *shifted(axes)))
+
+    def lower(self, _: Builder, type: ArrayType, x: Value, *, axes: Axes) -> Value:
+        order = inverse_permutation(axes)
+        return reindexed(type, x, lambda index: tuple(index[axis] for axis in order))
+
+
+def inverse_permutation(axes: Sequence[int]) -> Axes:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+class _Reshape(View):
+    def infer(self, x: ArrayType, *, shape: Shape) -> ArrayType:
+        assert x.size == math.prod(shape), (x, shape)
+        return x.with_shape(shape)
+
+    def evaluate(self, x: NDArray, *, shape: Shape) -> NDArray:
+        return x.reshape(shape)
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator, *, shape: Shape) -> None:
+        x.add(cotangent.rearranged(lambda value: reshape(value, x.type.shape)))
+
+    def batch(self, axis: BatchAxis, operands: Any, _: Any, *, shape: Shape) -> Array:
+        return reshape(operands[0], (axis.size, *shape))
+
+    def lower(self, builder: Builder, type: ArrayType, x: Value, *, shape: Shape) -> Value:
+        if isinstance(x, Registers):
+            return builder.registers(type, x.elements)
+        groups = _split_groups(x.shape, shape)
+        if groups is None:
+            # Merging axes would need a division for each element, and in memory it is free.
+            stored = builder.contiguous(x)
+            return Stored(type, stored.buffer, offset=stored.offset)
+
+        def joined(index: Index, group: range) -> Any:
+            strides = row_major_strides(tuple(shape[axis] for axis in group))
+            return affine(zip((index[axis] for axis in group), strides, strict=True))
+
+        return reindexed(type, x, lambda index: tuple(joined(index, group) for group in groups))
+
+
+def _split_groups(old: Shape, new: Shape) -> list[range] | None:
+    """The new axes that each old one is split into, or None if some old axes are merged."""
+    groups, stop = [], 0
+    for extent in old:
+        start = stop
+        while math.prod(new[start:stop]) < extent:
+            stop += 1
+        if math.prod(new[start:stop]) != extent:
+            return None
+        groups.append(range(start, stop))
+    return groups
+
+
+class _Roll(View):
+    cost = 1
+
+    def infer(self, x: ArrayType, *, shift: int, axis: int) -> ArrayType:
+        return x
+
+    def evaluate(self, x: NDArray, *, shift: int, axis: int) -> NDArray:
+        return np.roll(x, shift, axis)
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator, *, shift: int, axis: int) -> None:
+        x.add(cotangent.rearranged(lambda value: roll(value, -shift, axis)))
+
+    def batch(self, _: BatchAxis, operands: Any, batched: Any, *, shift: int, axis: int) -> Array:
+        return roll(operands[0], shift, axis + 1)
+
+    def lower(self, builder: Builder, type: ArrayType, x: Value, *, shift: int, axis: int) -> Value:
+        # Two reads rather than a wrapped index, so that each is a contiguous vector.
+        source = builder.stored(x) if x.cost > 3 and not is_small(type) else x
+
+        def formula(index: Index) -> Element:
+            wrapped = source.read(moved(index, axis, type.shape[axis] - shift))
+            return choose(index[axis] < shift, wrapped, source.read(moved(index, axis, -shift)))
+
+        return Computed(type, formula, [source], cost=1)
+
+
+def moved(index: Index, axis: int, distance: int) -> Index:
+    return (*index[:axis], index[axis] + distance, *index[axis + 1 :])
+
+
+class _Concatenate(View):
+    cost = 1
+    # Choosing between more pieces than this for each element is slower than copying them.
+    _MOST_CHOICES = 4
+
+    def infer(self, *types: ArrayType, axis: int) -> ArrayType:
+        shape = list(types[0].shape)
+        shape[axis] = sum(type.shape[axis] for type in types)
+        return types[0].with_shape(tuple(shape))
+
+    def evaluate(self, *values: NDArray, axis: int) -> NDArray:
+        return np.concatenate(values, axis)
+
+    def transpose(self, cotangent: Cotangent, *pieces: Any, axis: int) -> None:
+        for piece, span in zip(pieces, _spans(pieces, axis), strict=True):
+            if isinstance(piece, Accumulator):
+                piece.add(cotangent.rearranged(_cutter(span, axis)))
+
+    def batch(self, batch_axis: BatchAxis, operands: Any, batched: Any, *, axis: int) -> Array:
+        return concatenate(all_batched(batch_axis, operands, batched), axis + 1)
+
+    def lower(self, builder: Builder, type: ArrayType, *pieces: Value, axis: int) -> Value:
+        placed = list(zip(pieces, _spans(pieces, axis), strict=True))
+        if len(pieces) > self._MOST_CHOICES and not is_small(type):
+            target = builder.allocate(type)
+            for piece, span in placed:
+                start = constant(span.start * target.strides[axis])
+                builder.assign(Stored(piece.type, target.buffer, target.strides, start), piece)
+            return target
+
+        def formula(index: Index) -> Element:
+            position = index[axis]
+            possible = [
+                (piece, span)
+                for piece, span in placed
+                if span.start <= position.high and position.low < span.stop
+            ]
+            result = None
+            for piece, span in possible or placed[:1]:
+                element = piece.read(moved(index, axis, -span.start))
+                later = position >= span.start
+                result = element if result is None else choose(later, element, result)
+            return result
+
+        return Computed(type, formula, pieces, cost=1)
+
+
+def _spans(pieces: Sequence[Any], axis: int) -> list[range]:
+    ends = itertools.accumulate((piece.type.shape[axis] for piece in pieces), initial=0)
+    return [range(start, stop) for start, stop in itertools.pairwise(ends)]
+
+
+def _cutter(span: range, axis: int) -> Callable[[Array], Array]:
+    return lambda value: ops.slice_axis(value, span, axis)
+
+
+class _Iota(Primitive):
+    cost = 0
+
+    def infer(self, *, size: int) -> ArrayType:
+        return ArrayType((size,), INT64)
+
+    def evaluate(self, *, size: int) -> NDArray:
+        return np.arange(size, dtype=INT64)
+
+    def lower(self, _: Builder, type: ArrayType, *, size: int) -> Value:
+        return Computed(type, lambda index: index[0])
+
+
+class _Scratch(Primitive):
+    """An array whose elements are written before they are read, and so need no filling."""
+
+    cost = 0
+
+    def infer(self, *, type: ArrayType) -> ArrayType:
+        return type
+
+    def evaluate(self, *, type: ArrayType) -> NDArray:
+        return np.zeros(*type)
+
+    def lower(self, builder: Builder, _: ArrayType, *, type: ArrayType) -> Value:
+        value = builder.filled(type, 0)
+        value.undefined = True
+        return value
+
+
+_scratch = _Scratch("scratch")
+broadcast_primitive = _Broadcast("broadcast")
+transpose_primitive = _Transpose("transpose")
+reshape_primitive = _Reshape("reshape")
+_roll = _Roll("roll")
+_concatenate = _Concatenate("concatenate")
+_iota = _Iota("iota")
+
+
+def broadcast(x: Array, shape: Shape, axes: Axes) -> Array:
+    """Repeat `x` to `shape`, in which its own axes are `axes`, in increasing order."""
+    return x if len(axes) == len(shape) else broadcast_primitive.bind(x, shape=shape, axes=axes)
+
+
+def broadcast_to(x: Array, shape: Shape) -> Array:
+    """Broadcast by NumPy's rules, which the shapes are known to obey."""
+    if x.shape == shape:
+        return x
+    aligned = enumerate(x.shape, start=len(shape) - x.ndim)
+    axes = tuple(axis for axis, extent in aligned if extent == shape[axis])
+    return broadcast(reshape(x, tuple(shape[axis] for axis in axes)), shape, axes)
+
+
+def transpose(x: Array, axes: Axes) -> Array:
+    return x if axes == tuple(range(x.ndim)) else transpose_primitive.bind(x, axes=axes)
+
+
+def move_axis(x: Array, source: int, destination: int) -> Array:
+    order = list(other_axes(x.ndim, (source,)))
+    order.insert(destination, source)
+    return transpose(x, tuple(order))
+
+
+def reshape(x: Array, shape: Shape) -> Array:
+    return x if x.shape == shape else reshape_primitive.bind(x, shape=shape)
+
+
+def roll(x: Array, shift: int, axis: int) -> Array:
+    shift %= max(x.shape[axis], 1)
+    return _roll.bind(x, shift=shift, axis=axis) if shift else x
+
+
+def concatenate(pieces: Sequence[Array], axis: int) -> Array:
+    filled = [piece for piece in pieces if piece.shape[axis]] or pieces[:1]
+    return filled[0] if len(filled) == 1 else _concatenate.bind(*filled, axis=axis)
+
+
+def iota(shape: Shape, axis: int = 0) -> Array:
+    """Each element's position along `axis`, as int64."""
+    return broadcast(_iota.bind(size=shape[axis]), shape, (axis,))
+
+
+def full(type: ArrayType, number: Any) -> Array:
+    return broadcast(scalar(number, type.dtype), type.shape, ())
+
+
+def zeros(type: ArrayType) -> Array:
+    return full(type, 0)
+
+
+def scratch(type: ArrayType) -> Array:
+    return _scratch.bind(type=type)
+
+
+def constant_array(values: Any) -> Array:
+    """A private copy of NumPy data."""
+    return Concrete(np.array(values))
+
+
+def tangent_or_zeros(primal: Array, tangent: Tangent) -> Array:
+    return zeros(primal.type) if tangent is None else tangent
+
+
+def with_batch_axis(axis: BatchAxis, x: Array, is_batched: bool) -> Array:
+    return x if is_batched else broadcast_to(x, (axis.size, *x.shape))
+
+
+def all_batched(axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
+    return [with_batch_axis(axis, *pair) for pair in zip(operands, batched, strict=True)]

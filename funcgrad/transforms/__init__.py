@@ -1,0 +1,1 @@
+"""Internal: differentiation, batching, compilation, and the control flow that they go through."""

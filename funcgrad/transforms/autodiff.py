@@ -1,0 +1,311 @@
+"""jvp, vjp, grad and their relatives, on pytrees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, Concrete, scalar, with_weak_type
+from funcgrad.core.errors import ArgumentError, DifferentiationError, DTypeError, ShapeError
+from funcgrad.core.program import Program
+from funcgrad.core.pruning import chosen, merged, negated, presence, present, spread
+from funcgrad.core.tree import Partial, PyTree, PyTreeDef
+from funcgrad.core.types import ArrayType, is_inexact
+from funcgrad.transforms.flattening import (
+    Flattened,
+    Layout,
+    check_callable,
+    flatten_arrays,
+    named_after,
+    type_of,
+)
+from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.splitting import PartialTrace
+from funcgrad.transforms.transposition import stage_linear, transposed
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+class TreeType(NamedTuple):
+    treedef: PyTreeDef
+    types: tuple[ArrayType, ...]
+
+    @staticmethod
+    def of(layout: Layout, leaves: Sequence[Array]) -> TreeType:
+        return TreeType(layout.treedef, tuple(leaf.type for leaf in leaves))
+
+    def leaves_of(self, given: PyTree, name: str) -> list[Array | None]:
+        """The leaves of a tangent or cotangent for this type; None where it is an integer."""
+        leaves, treedef = tree.flatten(given)
+        if treedef != self.treedef:
+            raise ArgumentError(
+                f"The {name} has the structure {treedef}, but its value has {self.treedef}.",
+                fix=f"Give the {name} the same containers as the value.",
+            )
+        pairs = zip(leaves, self.types, strict=True)
+        return [matching(x, type, name) if is_inexact(type.dtype) else None for x, type in pairs]
+
+
+def matching(value: Any, type: ArrayType, name: str) -> Array:
+    """A tangent or cotangent that the user gave, checked against the type that it must have."""
+    array = ops.as_array(value, f"The {name}")
+    if array.shape != type.shape:
+        raise ShapeError(
+            f"The {name} has shape {array.shape}, but its value has shape {type.shape}.",
+            fix=f"Give the {name} the shape of the value.",
+        )
+    if array.dtype.kind == "c" and type.dtype.kind != "c":
+        raise DTypeError(f"The {name} is complex, but its value is {type}.", fix="Use its .real.")
+    return ops.as_dtype(array, type.dtype)
+
+
+class _WithAux(Flattened):
+    """Also returns the arrays in the auxiliary output, last, cut off from differentiation."""
+
+    def __init__(self, function: Function, arguments: Layout, has_aux: bool):
+        super().__init__(function, arguments)
+        self.has_aux = has_aux
+
+    def __call__(self, *leaves: Array) -> list[Array]:
+        returned, aux = self.function(*self.arguments.rebuild(leaves)), None
+        if self.has_aux:
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise ArgumentError(
+                    "With has_aux=True the function must return a pair (value, aux).",
+                    fix="Return a pair, or drop has_aux.",
+                )
+            returned, aux = returned
+        results, self.result = flatten_arrays(returned, "result")
+        self._aux, self._aux_tree = tree.flatten(aux)
+        self._is_array = [isinstance(leaf, Array) or _holds_objects(leaf) for leaf in self._aux]
+        self._arrays = [ops.as_array(leaf) for leaf in chosen(self._aux, self._is_array)]
+        return results + [ops.stop_gradient.bind(array) for array in self._arrays]
+
+    def main(self, outputs: Sequence[Any]) -> list[Any]:
+        return list(outputs[: self.result.treedef.num_leaves])
+
+    def packaged(self, outputs: Sequence[Array], derivative: Any) -> tuple[Any, ...]:
+        """(value, derivative), followed by aux if there is one."""
+        value = self.result.rebuild(self.main(outputs))
+        if not self.has_aux:
+            return value, derivative
+        weak = [array.weak_type for array in self._arrays]
+        arrays = map(with_weak_type, outputs[self.result.treedef.num_leaves :], weak)
+        leaves = merged(self._is_array, arrays, chosen(self._aux, negated(self._is_array)))
+        return value, derivative, self._aux_tree.unflatten(leaves)
+
+
+def _holds_objects(leaf: Any) -> bool:
+    return getattr(leaf, "dtype", None) == "object" and hasattr(leaf, "flat")
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and its derivative in the direction `tangents` (forward mode)."""
+    check_callable(fun, "jvp")
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise ArgumentError(
+            "jvp takes its primals and tangents as tuples.", fix="Write jvp(f, (x,), (v,))."
+        )
+    leaves, layout = flatten_arrays(tuple(primals), "primals")
+    directions = TreeType.of(layout, leaves).leaves_of(tuple(tangents), "tangent")
+    _check_no_direction_for_integers(leaves, tree.leaves(tuple(tangents)))
+    flat = _WithAux(fun, layout, has_aux)
+    outs, changes = jvp_flat(flat, leaves, directions)
+    filled = map(ops.tangent_or_zeros, flat.main(outs), changes)
+    return flat.packaged(outs, flat.result.rebuild(list(filled)))
+
+
+def _check_no_direction_for_integers(primals: Sequence[Array], tangents: Sequence[Any]) -> None:
+    for primal, tangent in zip(primals, tangents, strict=True):
+        if not is_inexact(primal.dtype):
+            direction = ops.as_array(tangent)
+            if not isinstance(direction, Concrete) and not is_inexact(direction.dtype):
+                continue
+            if not isinstance(direction, Concrete) or direction._value.any():
+                raise _integer_error("jvp", primal.type, "Give it a zero tangent")
+
+
+def _integer_error(name: str, type: ArrayType, alternative: str) -> DifferentiationError:
+    return DifferentiationError(
+        f"{name} cannot differentiate with respect to an integer or boolean, here {type}.",
+        fix=f"Pass a float, such as 3.0 or x.astype(float). {alternative} to hold it fixed.",
+    )
+
+
+class _Linearized(NamedTuple):
+    """The derivative at a point: a linear program of residuals and the inexact inputs."""
+
+    program: Program
+    inputs: TreeType
+    outputs: TreeType
+    nonzero: tuple[bool, ...]
+
+    @property
+    def inexact(self) -> list[bool]:
+        return [is_inexact(type.dtype) for type in self.inputs.types]
+
+    def push_forward(self, residuals: Sequence[Array], *tangents: Any) -> PyTree:
+        directions = present(self.inputs.leaves_of(tangents, "tangent"))
+        return _filled(self.outputs, spread(self.nonzero, self.program(*residuals, *directions)))
+
+    def pull_back(self, residuals: Sequence[Array], cotangent: Any) -> PyTree:
+        incoming = chosen(self.outputs.leaves_of(cotangent, "cotangent"), self.nonzero)
+        results = transposed(self.program, residuals, incoming)
+        return _filled(self.inputs, spread(self.inexact, results))
+
+
+def _filled(like: TreeType, leaves: Sequence[Array | None]) -> PyTree:
+    pairs = zip(leaves, like.types, strict=True)
+    return like.treedef.unflatten(ops.zeros(type) if x is None else x for x, type in pairs)
+
+
+def _linearize(
+    fun: Function, primals: tuple[Any, ...], has_aux: bool, method: str, name: str
+) -> tuple[Any, ...]:
+    check_callable(fun, name)
+    leaves, layout = flatten_arrays(primals, "primals")
+    flat = _WithAux(fun, layout, has_aux)
+    with PartialTrace(name) as trace:
+        unknown = [trace.new_input(x.type) if is_inexact(x.dtype) else None for x in leaves]
+        outs, changes = jvp_flat(flat, leaves, unknown, name)
+    if any(trace.unknown(outs)):
+        raise DifferentiationError(
+            "The value that a custom derivative rule returns depends on its tangents.",
+            fix="Compute the value from the primals alone.",
+        )
+    changes = flat.main(changes)
+    program, residuals = trace.finish(present(changes))
+    types = TreeType.of(layout, leaves), TreeType.of(flat.result, flat.main(outs))
+    linear = _Linearized(program, *types, presence(changes))
+    return flat.packaged(outs, Partial(getattr(linear, method), residuals))
+
+
+def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function that maps tangents to its derivative there."""
+    return _linearize(fun, primals, has_aux, "push_forward", "linearize")
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function from a cotangent of that to a tuple of the primals'."""
+    return _linearize(fun, primals, has_aux, "pull_back", "vjp")
+
+
+def linear_transpose(fun: Function, *primals: Any) -> Function:
+    """The transpose of a linear function. Only the shapes and dtypes of `primals` matter."""
+    check_callable(fun, "linear_transpose")
+    examples, treedef = tree.flatten(primals)
+    inputs = TreeType(treedef, tuple(map(type_of, examples)))
+    for type in inputs.types:
+        if not is_inexact(type.dtype):
+            raise _integer_error("linear_transpose", type, "Close over it")
+    flat = Flattened(fun, Layout(treedef, (False,) * len(examples)))
+    program, residuals = stage_linear(flat, inputs.types)
+    outputs = TreeType(flat.result.treedef, tuple(program.output_types))
+    linear = _Linearized(program, inputs, outputs, (True,) * len(program.outputs))
+    return Partial(linear.pull_back, residuals)
+
+
+def select_arguments(
+    fun: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any], name: str
+) -> tuple[Function, PyTree]:
+    """`fun` as a function of one tree, of the arguments that `argnums` picks; and that tree."""
+    single = not isinstance(argnums, Sequence)
+    numbers: list[Any] = [argnums] if single else list(argnums)  # type: ignore[arg-type]
+    if not all(isinstance(n, Integral) and -len(args) <= int(n) < len(args) for n in numbers):
+        raise ArgumentError(
+            f"{name} has argnums={argnums!r}, but the call has {len(args)} positional arguments.",
+            fix="Pass by position the arguments to differentiate with respect to.",
+        )
+    positions = [number % len(args) for number in numbers]
+    if len(set(positions)) < len(positions):
+        raise ArgumentError(f"{name} has argnums={argnums!r}, which repeats an argument.")
+
+    def restricted(picked: Any) -> Any:
+        replaced = dict(zip(positions, [picked] if single else picked, strict=True))
+        return fun(*(replaced.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+
+    picked = tuple(args[position] for position in positions)
+    return restricted, picked[0] if single else picked
+
+
+def check_input_dtypes(point: PyTree, name: str, holomorphic: bool, allow_int: bool) -> PyTree:
+    """The point, with Arrays for leaves."""
+    leaves, layout = flatten_arrays(point, "argument")
+    for leaf in leaves:
+        if not is_inexact(leaf.dtype) and not allow_int:
+            raise _integer_error(name, leaf.type, "Leave it out of argnums")
+        if holomorphic and leaf.dtype.kind != "c":
+            raise DifferentiationError(
+                f"{name} with holomorphic=True needs complex inputs, not {leaf.type}.",
+                fix="Pass x + 0j.",
+            )
+    return layout.rebuild(leaves)
+
+
+def check_output_dtype(type: ArrayType, name: str, holomorphic: bool) -> None:
+    if type.dtype.kind != ("c" if holomorphic else "f"):
+        raise DifferentiationError(
+            f"{name} needs a {'complex' if holomorphic else 'real floating-point'} result, "
+            f"but the function returned {type}.",
+            fix="Return a float. For a complex result pass holomorphic=True, or use vjp.",
+        )
+
+
+def value_and_grad(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """A function that returns the value of the scalar function `fun` and its gradient.
+
+    With `has_aux`, `fun` returns (value, aux) and the result is ((value, aux), gradient).
+    With `allow_int`, integer inputs are accepted, and their gradient is zero.
+    """
+    check_callable(fun, "grad")
+
+    @named_after(fun)
+    def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        restricted, point = select_arguments(fun, argnums, args, kwargs, "grad")
+        point = check_input_dtypes(point, "grad", holomorphic, allow_int)
+        value, pull_back, *aux = _linearize(restricted, (point,), has_aux, "pull_back", "grad")
+        if not isinstance(value, Array) or value.shape:
+            found = value.type if isinstance(value, Array) else f"a {type(value).__name__}"
+            raise DifferentiationError(
+                f"grad needs a function with a scalar result, but this one returned {found}.",
+                fix="Sum the result, use jacobian or vmap(grad(f)), or pass has_aux=True "
+                "for a function that returns (value, aux).",
+            )
+        check_output_dtype(value.type, "grad", holomorphic)
+        (gradient,) = pull_back(scalar(1, value.dtype))
+        return (value, *aux) if has_aux else value, gradient
+
+    return with_gradient
+
+
+def grad(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """The gradient of the scalar function `fun` in the arguments `argnums` (reverse mode).
+
+    With `has_aux`, `fun` returns (value, aux) and the result is (gradient, aux).
+    """
+    with_value = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
+    @named_after(fun)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = with_value(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient

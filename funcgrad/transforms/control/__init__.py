@@ -1,0 +1,1 @@
+"""Internal: the loop and branch primitives. Their rules transform their bodies."""

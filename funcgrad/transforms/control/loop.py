@@ -1,0 +1,240 @@
+"""What the three loop primitives share.
+
+A loop's operands are a control value, constants, the carry, and sequences with a row for each
+step. Its body takes the step number in place of the control value, and returns the next carry
+and a row of each result. The parameters `carries` and `sequences` count from the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.backend import executable_for
+from funcgrad.core.config import jit_is_disabled
+from funcgrad.core.program import Equation, Program
+from funcgrad.core.pruning import Flags, chosen, fixpoint, presence, prune, with_inputs
+from funcgrad.core.staging import share_captured, stage, stage_closed
+from funcgrad.core.trace import BatchAxis, Params, Primitive, Tangent, current_trace
+from funcgrad.core.tree import PyTree, PyTreeDef
+from funcgrad.core.types import INT64, ArrayType, NDArray
+from funcgrad.loopir.builder import Builder, Cell, set_cells
+from funcgrad.loopir.expression import Expr, boolean, variable
+from funcgrad.loopir.statements import For
+from funcgrad.loopir.values import Computed, Stored, Value
+from funcgrad.transforms.batching import Batches, batch_program, call_batched, widened
+from funcgrad.transforms.calls import HigherOrder
+from funcgrad.transforms.forward import Duals, call_jvp, jvp_program
+from funcgrad.transforms.splitting import Split, split_program
+
+Item = TypeVar("Item")
+STEP = ArrayType((), INT64)
+# (step number, carry, rows of the sequences) -> (carry, rows of the results), all pytrees
+StepFunction = Callable[[Array, Any, Any], tuple[PyTree, PyTree]]
+Process = Callable[[Primitive, Sequence[Array], Params], list[Array]]
+
+
+class Parts(NamedTuple, Generic[Item]):
+    """Something for each operand of a loop, by the operand's role."""
+
+    control: Item
+    constants: list[Item]
+    carry: list[Item]
+    sequences: list[Item]
+
+    def flat(self, carry: Sequence[Item] | None = None) -> tuple[Item, ...]:
+        middle = self.carry if carry is None else carry
+        return (self.control, *self.constants, *middle, *self.sequences)
+
+
+def parts_of(items: Sequence[Item], params: Params) -> Parts[Item]:
+    end = len(items) - params["sequences"]
+    start = end - params["carries"]
+    return Parts(items[0], list(items[1:start]), list(items[start:end]), list(items[end:]))
+
+
+def options_of(params: Params) -> Params:
+    """The parameters that a loop derived from this one keeps."""
+    return {k: v for k, v in params.items() if k not in ("programs", "carries", "sequences")}
+
+
+class StagedLoop(NamedTuple):
+    """A loop whose body has been traced, but which has not been run."""
+
+    primitive: Loop
+    operands: list[Array]
+    params: Params
+    results: PyTreeDef
+
+    def run(self, process: Process | None = None) -> Any:
+        """The final carry and the stacked results."""
+        process = process or current_trace().process
+        return self.results.unflatten(process(self.primitive, self.operands, self.params))
+
+
+class Loop(HigherOrder):
+    def stage(
+        self, control: Array, step: StepFunction, carry: PyTree, sequences: PyTree = (), **options: Any
+    ) -> StagedLoop:
+        carried, carry_tree = tree.flatten(carry)
+        stacks, sequence_tree = tree.flatten(sequences)
+        found: list[PyTreeDef] = []
+
+        def body(number: Array, *values: Array) -> list[Array]:
+            state = carry_tree.unflatten(values[: len(carried)])
+            leaves, treedef = tree.flatten(
+                step(number, state, sequence_tree.unflatten(values[len(carried) :]))
+            )
+            found.append(treedef)
+            return leaves
+
+        types = [STEP, *(x.type for x in carried), *(x.type.row() for x in stacks)]
+        programs, captured = share_captured([stage(body, types, f"lax.{self.name}")])
+        params = dict(options, programs=programs, carries=len(carried), sequences=len(stacks))
+        return StagedLoop(self, [control, *captured, *carried, *stacks], params, found[0])
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.stage(*args, **options).run()
+
+    def infer(self, *types: ArrayType, **params: Any) -> list[ArrayType]:
+        results, carry = params["programs"][0].output_types, parts_of(types, params).carry
+        assert results[: len(carry)] == carry, (results, carry)
+        return carry + [type.stacked(params["length"]) for type in results[len(carry) :]]
+
+    def varying_operands(self, params: Params) -> int:
+        """How many operands, at the end, differ from step to step."""
+        return params["carries"] + params["sequences"]  # type: ignore[no-any-return]
+
+    def always_runs(self, params: Params) -> bool:
+        return False
+
+    def evaluate(self, *values: NDArray, **params: Any) -> list[NDArray]:
+        if jit_is_disabled():
+            results = self.interpret(parts_of([Concrete(x) for x in values], params), **params)
+            return [result._value for result in results]
+        types = [ArrayType(value.shape, value.dtype) for value in values]
+        program = stage_closed(lambda *operands: self.bind_all(*operands, **params), types)
+        return executable_for(program, False)(values)
+
+    def interpret(self, operands: Parts[Array], **params: Any) -> list[Array]:
+        raise NotImplementedError
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Duals:
+        (body,), count = params["programs"], params["carries"]
+        values, changes = parts_of(primals, params), parts_of(tangents, params)
+        flags = parts_of(presence(tangents), params)
+        moving = fixpoint(flags.carry, lambda c: jvp_program(body, flags.flat(c))[1][:count])
+
+        def filled(carry: Sequence[Array], carry_tangents: Sequence[Tangent]) -> list[Tangent]:
+            triples = zip(carry, carry_tangents, moving, strict=True)
+            return [ops.tangent_or_zeros(x, t) if flag else None for x, t, flag in triples]
+
+        def step(number: Array, carry: Duals, rows: Duals) -> tuple[Duals, Duals]:
+            outs, out_tangents = call_jvp(
+                body,
+                [number, *values.constants, *carry[0], *rows[0]],
+                [None, *changes.constants, *carry[1], *rows[1]],
+            )
+            following = outs[:count], filled(outs[:count], out_tangents[:count])
+            return following, (outs[count:], out_tangents[count:])
+
+        start = values.carry, filled(values.carry, changes.carry)
+        sequences = values.sequences, changes.sequences
+        carry, stacks = self(values.control, step, start, sequences, **options_of(params))
+        return carry[0] + stacks[0], carry[1] + stacks[1]
+
+    def batched_carry(self, axis: BatchAxis, batched: Flags, params: Params) -> Flags:
+        """Which carries come to differ between examples."""
+        (body,), flags = params["programs"], parts_of((False, *batched[1:]), params)
+        count = params["carries"]
+        return fixpoint(flags.carry, lambda c: batch_program(body, axis, flags.flat(c))[1][:count])
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Flags, **params: Any) -> Batches:
+        """Run all examples together, which needs them to take the same number of steps."""
+        (body,), count = params["programs"], params["carries"]
+        values, flags = parts_of(operands, params), parts_of(batched, params)
+        inputs = flags.flat(self.batched_carry(axis, batched, params))
+        stacked = batch_program(body, axis, inputs)[1][count:]
+        carried = parts_of(inputs, params).carry
+        wanted = (*carried, *stacked)
+
+        def step(number: Array, carry: list[Array], rows: list[Array]) -> tuple[Any, Any]:
+            arguments = [number, *values.constants, *carry, *rows]
+            results = call_batched(body, axis, arguments, inputs, wanted)
+            return results[:count], results[count:]
+
+        start = widened(axis, values.carry, flags.carry, carried)
+        sequences = _swap_leading_axes(values.sequences, flags.sequences)
+        carry, stacks = self(values.control, step, start, sequences, **options_of(params))
+        return carry + _swap_leading_axes(stacks, stacked), wanted
+
+    def split_body(self, unknown: Flags, params: Params) -> tuple[Split, Parts[bool]]:
+        """The body's split, and which of its inputs are unknown at some step."""
+        (body,), count, flags = params["programs"], params["carries"], parts_of(unknown, params)
+
+        def attempt(carry: Flags) -> Split:
+            forced = carry + (False,) * (len(body.outputs) - count)
+            return split_program(body, flags.flat(carry), forced)
+
+        settled = fixpoint(flags.carry, lambda carry: attempt(carry).unknown_results[:count])
+        return attempt(settled), flags._replace(carry=list(settled))
+
+    def prune(self, equation: Equation, used: Sequence[bool]) -> Equation:
+        (body,), params = equation.programs, equation.params
+        stacked = tuple(used[params["carries"] :])
+
+        def needs(carry: Flags) -> Parts[bool]:
+            return parts_of(prune(body, carry + stacked)[1], params)
+
+        carried = fixpoint(used[: params["carries"]], lambda carry: needs(carry).carry)
+        kept = needs(carried)._replace(control=True)
+        inputs, outputs = kept.flat(carried), carried + stacked
+        pruned = equation._replace(
+            inputs=chosen(equation.inputs, inputs), outputs=chosen(equation.outputs, outputs)
+        )
+        program = with_inputs(prune(body, outputs)[0], inputs)
+        return pruned.with_programs(program, carries=sum(carried), sequences=sum(kept.sequences))
+
+    def trip_count(self, control: Value, params: Params) -> Expr:
+        return control.read(())  # type: ignore[no-any-return]
+
+    def continues(self, cells: Sequence[Cell]) -> Expr:
+        return boolean(True)
+
+    def lower(
+        self, builder: Builder, types: Sequence[ArrayType], *operands: Value, **params: Any
+    ) -> list[Value]:
+        body: Program = params["programs"][0]
+        values = parts_of(operands, params)
+        constants = [builder.reusable(value) for value in values.constants]
+        sequences = [builder.reusable(value, indexed=True) for value in values.sequences]
+        cells = [Cell(builder, value.type) for value in values.carry]
+        set_cells(builder, cells, values.carry)
+        stacks = [builder.allocate(type) for type in types[len(cells) :]]
+        count = self.trip_count(values.control, params)
+        step = variable(INT64, 0, max(count.high - 1, 0))
+        with builder.nested() as block:
+            position = count - 1 - step if params.get("reverse") else step
+            number = builder.registers(STEP, [position])
+            rows = [_row(sequence, position) for sequence in sequences]
+            results = builder.inline(body, [number, *constants, *(c.get() for c in cells), *rows])
+            for stack, result in zip(stacks, results[len(cells) :], strict=True):
+                builder.assign(stack.row(position), result)
+            set_cells(builder, cells, results[: len(cells)])
+        independent = not cells and not body.effects
+        builder.emit(For(step, count, self.continues(cells), block, independent))
+        return [*(cell.get() for cell in cells), *stacks]
+
+
+def _swap_leading_axes(stacks: Sequence[Array], flags: Sequence[bool]) -> list[Array]:
+    return [ops.move_axis(x, 0, 1) if flag else x for x, flag in zip(stacks, flags, strict=True)]
+
+
+def _row(sequence: Value, position: Expr) -> Value:
+    if isinstance(sequence, Stored):
+        return sequence.row(position)
+    type = sequence.type.row()
+    return Computed(type, lambda index: sequence.read((position, *index)), [sequence])

@@ -1,0 +1,226 @@
+"""custom_jvp and custom_vjp: functions with derivative rules that the user supplies."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ArgumentError, DifferentiationError
+from funcgrad.core.pruning import chosen, merged, negated, presence, present, spread
+from funcgrad.core.trace import Tangent
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.tree import PyTree
+from funcgrad.core.types import is_inexact
+from funcgrad.transforms.autodiff import TreeType, matching
+from funcgrad.transforms.custom_call import call_with_rule, custom_linear
+from funcgrad.transforms.flattening import Layout, check_callable, flatten_arrays
+from funcgrad.transforms.forward import Duals
+
+Function = Callable[..., Any]
+_CLOSURE_DEPTH = 3
+
+
+def _tracers_in(value: Any, depth: int = _CLOSURE_DEPTH) -> Iterator[Tracer]:
+    """The live tracers in a tree, and in the closures of the functions in it."""
+    for leaf in tree.leaves(value):
+        if isinstance(leaf, Tracer) and not leaf.trace.finished:
+            yield leaf
+        elif depth and isinstance(leaf, functools.partial):
+            yield from _tracers_in((leaf.func, leaf.args, leaf.keywords), depth - 1)
+        elif depth and isinstance(leaf, types.FunctionType):
+            for cell in leaf.__closure__ or ():
+                with contextlib.suppress(ValueError):
+                    yield from _tracers_in(cell.cell_contents, depth - 1)
+
+
+class _Invocation:
+    """One call, with its arguments divided into the fixed and the differentiable."""
+
+    def __init__(self, args: Sequence[Any], nondiff_argnums: Sequence[int]):
+        count = len(args)
+        self.is_fixed = [i in nondiff_argnums or i - count in nondiff_argnums for i in range(count)]
+        self.fixed = [
+            ops.stop_gradient.bind(arg) if isinstance(arg, Tracer) else arg
+            for arg in chosen(args, self.is_fixed)
+        ]
+        varying = tuple(chosen(args, negated(self.is_fixed)))
+        self.leaves, self.layout = flatten_arrays(varying, "arguments")
+        self.result: Layout | None = None
+        self.result_type: TreeType | None = None
+
+    def arguments(self, leaves: Sequence[Array]) -> list[Any]:
+        return merged(self.is_fixed, self.fixed, self.layout.rebuild(leaves))
+
+    def results(self, returned: PyTree) -> list[Array]:
+        """The leaves of what the function or its rule returned, which must agree."""
+        leaves, layout = flatten_arrays(returned, "result")
+        found = TreeType.of(layout, leaves)
+        if self.result_type is None:
+            self.result, self.result_type = layout, found
+        elif found != self.result_type:
+            raise DifferentiationError(
+                f"A custom derivative rule returns the value {_describe(found)}, "
+                f"but its function returns {_describe(self.result_type)}.",
+                fix="Make the first item that the rule returns the same as the function's result.",
+            )
+        return leaves
+
+
+def _describe(type: TreeType) -> str:
+    return str(type.treedef.unflatten(map(str, type.types)))
+
+
+def _pair(returned: Any, name: str, second: str) -> tuple[Any, Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise DifferentiationError(f"{name} must return a pair (value, {second}).")
+    return returned[0], returned[1]
+
+
+class _CustomFunction:
+    def __init__(
+        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ):
+        check_callable(fun, type(self).__name__)
+        functools.update_wrapper(self, fun, updated=())
+        self.fun = fun
+        names = list(inspect.signature(fun).parameters) if nondiff_argnames else []
+        self.nondiff_argnums = (*nondiff_argnums, *map(names.index, nondiff_argnames))
+        self._rules: tuple[Function, ...] = ()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Self | types.MethodType:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = _Invocation(self._positional(args, kwargs), self.nondiff_argnums)
+        results = call_with_rule(
+            lambda *leaves: call.results(self.fun(*call.arguments(leaves))),
+            functools.partial(self._differentiate, call),
+            call.leaves,
+            list(_tracers_in((self.fun, self._rules, call.fixed))),
+        )
+        assert call.result is not None
+        return call.result.rebuild(results)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Every argument by position, defaults included, as the rules receive them."""
+        try:
+            signature = inspect.signature(self.fun)
+        except ValueError:
+            return args
+        bound = signature.bind(*args, **kwargs)
+        if keyword_only := set(kwargs) - set(_positional_names(signature)):
+            raise ArgumentError(
+                f"{type(self).__name__} cannot pass the keyword-only {sorted(keyword_only)} to a rule.",
+                fix="Make them positional parameters.",
+            )
+        bound.apply_defaults()
+        return bound.args
+
+    def _differentiate(
+        self, call: _Invocation, primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> Duals:
+        raise NotImplementedError
+
+    def _defined_rules(self, method: str) -> tuple[Function, ...]:
+        if not self._rules:
+            name = getattr(self.fun, "__name__", "f")
+            raise DifferentiationError(f"{name} has no rule yet.", fix=f"Call {name}.{method}(...).")
+        return self._rules
+
+
+def _positional_names(signature: inspect.Signature) -> list[str]:
+    return [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+class custom_jvp(_CustomFunction):
+    """A function whose forward-mode rule is given by `defjvp`. Reverse mode transposes it.
+
+    The arguments in `nondiff_argnums` may be any objects, and reach the rule first.
+    """
+
+    def defjvp(self, jvp: Function) -> Function:
+        """Set the rule `(*nondiff, primals, tangents) -> (value, tangent)`."""
+        self._rules = (jvp,)
+        return jvp
+
+    def defjvps(self, *jvps: Function | None) -> None:
+        """Set a rule `(tangent, value, *primals) -> tangent` for each argument, or None for zero."""
+
+        def summed(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            value = self(*primals)
+            pairs = zip(jvps, tangents, strict=False)
+            terms = [rule(tangent, value, *primals) for rule, tangent in pairs if rule is not None]
+            if not terms:
+                return value, tree.tree_map(lambda leaf: ops.zeros(leaf.type), value)
+            return value, tree.tree_map(lambda first, *rest: sum(rest, first), *terms)
+
+        self.defjvp(summed)
+
+    def _differentiate(
+        self, call: _Invocation, primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> Duals:
+        (rule,) = self._defined_rules("defjvp")
+        filled = list(map(ops.tangent_or_zeros, primals, tangents))
+        returned = rule(*call.fixed, call.layout.rebuild(primals), call.layout.rebuild(filled))
+        value, tangent = _pair(returned, "A custom_jvp rule", "tangent")
+        outs = call.results(value)
+        assert call.result_type is not None
+        return outs, call.result_type.leaves_of(tangent, "tangent from a custom_jvp rule")
+
+
+class custom_vjp(_CustomFunction):
+    """A function whose reverse-mode rule is given by `defvjp`. Forward mode transposes it.
+
+    The arguments in `nondiff_argnums` may be any objects, and reach the backward rule first.
+    """
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """Set `fwd(*args) -> (value, residuals)` and `bwd(*nondiff, residuals, cotangent)`.
+
+        `bwd` returns a tuple with a cotangent, or None, for each differentiable argument.
+        """
+        self._rules = (fwd, bwd)
+
+    def _differentiate(
+        self, call: _Invocation, primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> Duals:
+        forward, backward = self._defined_rules("defvjp")
+        value, saved = _pair(forward(*call.arguments(primals)), "custom_vjp's fwd", "residuals")
+        outs = call.results(value)
+        items, saved_tree = tree.flatten(saved)
+        traced = [isinstance(item, Tracer) for item in items]
+        inexact = [is_inexact(out.dtype) for out in outs]
+        out_types, result = [out.type for out in outs], call.result
+        moving = presence(tangents)
+        assert result is not None
+
+        def pull_back(residuals: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
+            restored = saved_tree.unflatten(merged(traced, residuals, chosen(items, negated(traced))))
+            others = map(ops.zeros, chosen(out_types, negated(inexact)))
+            cotangent = result.treedef.unflatten(merged(inexact, cotangents, others))
+            leaves = _cotangent_leaves(backward(*call.fixed, restored, cotangent), call.layout)
+            pairs = zip(chosen(leaves, moving), chosen(call.leaves, moving), strict=True)
+            name = "cotangent from custom_vjp's bwd"
+            return [ops.zeros(x.type) if c is None else matching(c, x.type, name) for c, x in pairs]
+
+        types = chosen(out_types, inexact)
+        changes = custom_linear(pull_back, chosen(items, traced), present(tangents), types)
+        return outs, spread(inexact, changes)
+
+
+def _cotangent_leaves(returned: Any, layout: Layout) -> list[Any]:
+    """One cotangent or None for each leaf of the arguments. A None may stand for a container."""
+    if not isinstance(returned, tuple | list) or len(returned) != layout.treedef.num_children:
+        raise DifferentiationError(
+            f"custom_vjp's bwd must return a tuple of {layout.treedef.num_children} cotangents, "
+            "one for each differentiable argument.",
+            fix="For a single argument write `return (cotangent,)`.",
+        )
+    return tree.broadcast_prefix(tuple(returned), layout.treedef, "bwd's result")

@@ -1,0 +1,215 @@
+"""The primitives that keep a user's derivative rule attached to a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.program import Equation, Program
+from funcgrad.core.pruning import Flags, chosen, presence, present
+from funcgrad.core.staging import FlatFunction, StagingTrace, stage, stage_closed
+from funcgrad.core.trace import BatchAxis, Params, Primitive, Tangent, current_trace, under
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.types import ArrayType, NDArray
+from funcgrad.transforms.batching import Batches, batch_flat, call_batched
+from funcgrad.transforms.calls import Bodies, Call
+from funcgrad.transforms.forward import Duals, JVPTrace, jvp_flat, unpaired
+from funcgrad.transforms.splitting import PartialTrace
+from funcgrad.transforms.transposition import stage_linear, transposed
+
+# (primals, tangents) -> (results, their tangents)
+Rule = Callable[[Sequence[Array], Sequence[Tangent]], Duals]
+# (residuals, cotangents of the results) -> cotangents of the tangents
+Backward = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
+
+
+def call_with_rule(
+    function: FlatFunction, rule: Rule, operands: Sequence[Array], closed_over: Sequence[Tracer]
+) -> list[Array]:
+    """Call `function` so that differentiation, now or later, uses `rule`.
+
+    While values are known, the user's code is run on them, so it may branch on them or call
+    SciPy. Otherwise it is traced, with the tracers that it closes over as operands.
+    """
+    trace = current_trace()
+    if trace.staged or closed_over:
+        return _staged_call(function, rule, operands, closed_over)
+    if not any(isinstance(operand, Tracer) for operand in operands):
+        return list(function(*operands))
+    if not any(map(trace.owns, operands)) and isinstance(trace, JVPTrace | PartialTrace):
+        with under(trace.parent):
+            return call_with_rule(function, rule, operands, closed_over)
+    if isinstance(trace, JVPTrace):
+        with under(trace.parent):
+            return trace.pack(*rule(*trace.unpack(operands)))
+    return _staged_call(function, rule, operands, closed_over)
+
+
+def _staged_call(
+    function: FlatFunction, rule: Rule, operands: Sequence[Array], closed_over: Sequence[Tracer]
+) -> list[Array]:
+    with StagingTrace("a function with a custom derivative") as trace:
+        results = function(*[trace.new_input(operand.type) for operand in operands])
+    for tracer in closed_over:
+        trace.atom(tracer)
+    program, captured = trace.finish(results)
+    full_rule = _RuleWithClosure(program, rule, captured)
+    return _custom_call.bind_all(*captured, *operands, programs=(program,), rule=full_rule)
+
+
+class _RuleWithClosure:
+    """A rule over the captured values too. It is traced only when a derivative needs it.
+
+    By then the tracers that the rule closes over may be dead, so it is traced to a program, in
+    which each of them is replaced by the operand that now stands for it.
+    """
+
+    def __init__(self, program: Program, rule: Rule, captured: Sequence[Array]):
+        self.program = program
+        self.rule = rule
+        self.captured = captured
+
+    def __call__(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Duals:
+        count = len(self.captured)
+        if any(presence(tangents[count:])):
+            outs, changes = self._by_rule(primals, tangents[count:])
+        else:
+            outs, changes = self.program(*primals), [None] * len(self.program.outputs)
+        if any(presence(tangents[:count])):
+            # The rule says nothing of captured values, so their share comes from the function.
+            own = [*tangents[:count], *[None] * (len(tangents) - count)]
+            pairs = zip(changes, jvp_flat(self.program, primals, own)[1], strict=True)
+            changes = [a if b is None else b if a is None else a + b for a, b in pairs]
+        return outs, changes
+
+    def _by_rule(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Duals:
+        arguments, nonzero = primals[len(self.captured) :], presence(tangents)
+        flat = _FlatRule(self.rule, nonzero)
+        inputs = [*arguments, *present(tangents)]
+        program, wanted = stage(flat, [x.type for x in inputs], "a custom derivative rule")
+        current = dict(zip(map(id, self.captured), primals, strict=False))
+        results = program(*[current.get(id(value), value) for value in wanted], *inputs)
+        return unpaired(results, flat.nonzero_results)
+
+
+class _FlatRule:
+    """(primals, nonzero tangents) -> (results, nonzero tangents)"""
+
+    nonzero_results: Flags
+
+    def __init__(self, rule: Rule, nonzero: Flags):
+        self.rule = rule
+        self.nonzero = nonzero
+
+    def __call__(self, *values: Array) -> list[Array]:
+        outs, changes = self.rule(*unpaired(values, self.nonzero))
+        self.nonzero_results = presence(changes)
+        return outs + present(changes)
+
+
+class _CustomCall(Call):
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Duals:
+        return params["rule"](primals, tangents)  # type: ignore[no-any-return]
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Flags, **params: Any) -> Batches:
+        (program,), rule = params["programs"], params["rule"]
+        everything = (True,) * len(program.outputs)
+
+        def batched_rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Duals:
+            flat = _FlatRule(rule, presence(tangents))
+            flags = [*batched, *chosen(batched, flat.nonzero)]
+            results = batch_flat(flat, axis, [*primals, *present(tangents)], flags)
+            return unpaired(ops.all_batched(axis, *results), flat.nonzero_results)
+
+        programs: Bodies = (
+            stage_closed(
+                lambda *values: call_batched(program, axis, values, batched, everything),
+                [operand.type for operand in operands],
+            ),
+        )
+        return self.bind_all(*operands, programs=programs, rule=batched_rule), everything
+
+    def split(self, trace: PartialTrace, operands: Sequence[Array], params: Params) -> list[Array]:
+        """Applied to tangents the function is linear, and is transposed as it is written."""
+        with under(trace):
+            return self.expand(*operands, **params)
+
+    def prune(self, equation: Equation, used: Sequence[bool]) -> Equation:
+        return equation
+
+
+class _CustomLinear(Primitive):
+    """The linear map of a `custom_vjp` function, which is known by its transpose `backward`.
+
+    Its operands are `residuals` values and then the tangents; its results have the given `types`.
+    """
+
+    multiple_results = True
+
+    def infer(self, *operands: ArrayType, types: Sequence[ArrayType], **params: Any) -> Any:
+        return types
+
+    def expand(self, *operands: Array, backward: Backward, residuals: int, types: Any) -> list[Array]:
+        """Forward mode: the transpose of the transpose."""
+        program, saved = stage_linear(lambda *values: backward(operands[:residuals], values), types)
+        return transposed(program, saved, operands[residuals:])
+
+    def evaluate(self, *values: NDArray, **params: Any) -> list[NDArray]:
+        return [result._value for result in self.expand(*map(Concrete, values), **params)]
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Duals:
+        return jvp_flat(lambda *operands: self.expand(*operands, **params), primals, tangents)
+
+    def transpose(
+        self, cotangents: Sequence[Cotangent | None], *operands: Any, backward: Backward, residuals: int, types: Any
+    ) -> None:
+        pairs = zip(cotangents, types, strict=True)
+        values = [ops.zeros(type) if each is None else each.value for each, type in pairs]
+        results = backward(operands[:residuals], values)
+        for operand, result in zip(operands[residuals:], results, strict=True):
+            if isinstance(operand, Accumulator):
+                operand.add(Cotangent(result))
+
+    def batch(
+        self, axis: BatchAxis, operands: Any, batched: Flags, *, backward: Backward, residuals: int, types: Any
+    ) -> Batches:
+        everything = (True,) * len(types)
+
+        def batched_backward(saved: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
+            results = batch_flat(
+                lambda *values: backward(values[:residuals], values[residuals:]),
+                axis,
+                [*saved, *cotangents],
+                batched[:residuals] + everything,
+            )
+            pairs = zip(ops.all_batched(axis, *results), batched[residuals:], strict=True)
+            return [x if flag else ops.reduce_sum(x, (0,)) for x, flag in pairs]
+
+        stacked = tuple(type.stacked(axis.size) for type in types)
+        params = dict(backward=batched_backward, residuals=residuals, types=stacked)
+        return self.bind_all(*operands, **params), everything
+
+
+def custom_linear(
+    backward: Backward, residuals: Sequence[Array], tangents: Sequence[Array], types: Sequence[ArrayType]
+) -> list[Array]:
+    """The tangents of results of the given `types`, under the map whose transpose is `backward`."""
+    if current_trace().staged:
+        backward, residuals = _closed(backward, residuals, types)
+    params = dict(backward=backward, residuals=len(residuals), types=tuple(types))
+    return _custom_linear.bind_all(*residuals, *tangents, **params)
+
+
+def _closed(
+    backward: Backward, residuals: Sequence[Array], types: Sequence[ArrayType]
+) -> tuple[Backward, list[Array]]:
+    """Trace `backward` while what it closes over is alive, and add that to the residuals."""
+    program, captured = stage(lambda *values: backward(residuals, values), types, "custom_vjp")
+    return lambda saved, cotangents: program(*saved, *cotangents), captured
+
+
+_custom_call = _CustomCall("custom_derivative")
+_custom_linear = _CustomLinear("custom_linear")

@@ -1,0 +1,119 @@
+"""Adapts users' functions of pytrees to the flat lists of Arrays that transforms work on."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.errors import ArgumentError, FuncgradError
+from funcgrad.core.pruning import Flags
+from funcgrad.core.tree import PyTree, PyTreeDef
+from funcgrad.core.types import ArrayType, DType, Shape, canonical_dtype
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Layout(NamedTuple):
+    """What turns flat Arrays back into a user's tree, including which were Python scalars."""
+
+    treedef: PyTreeDef
+    weak: Flags
+
+    def rebuild(self, leaves: Sequence[Array]) -> PyTree:
+        return self.treedef.unflatten(map(with_weak_type, leaves, self.weak))
+
+
+def flatten_arrays(value: PyTree, name: str) -> tuple[list[Array], Layout]:
+    """The leaves as strong Arrays. `name` is how errors refer to the tree."""
+    leaves, treedef = tree.flatten(value)
+    try:
+        arrays = [ops.as_array(leaf) for leaf in leaves]
+    except FuncgradError:
+        # Names are slow to make, so they are made only to repeat the failure.
+        arrays = list(map(ops.as_array, leaves, tree.leaf_names(treedef, name)))
+    weak = tuple(array.weak_type for array in arrays)
+    return [with_weak_type(array, False) for array in arrays], Layout(treedef, weak)
+
+
+class Flattened:
+    """`function(*tree)` as a function of leaves. After a call, `result` describes its output."""
+
+    result: Layout
+
+    def __init__(self, function: Callable[..., PyTree], arguments: Layout):
+        self.function = function
+        self.arguments = arguments
+
+    def __call__(self, *leaves: Array) -> list[Array]:
+        returned = self.function(*self.arguments.rebuild(leaves))
+        results, self.result = flatten_arrays(returned, "result")
+        return results
+
+
+def check_callable(function: Any, transform: str) -> None:
+    if not callable(function):
+        raise ArgumentError(
+            f"{transform} needs a function, but was given a {type(function).__name__}.",
+            fix=f"Write {transform}(f)(x) rather than {transform}(f(x)).",
+        )
+
+
+def named_after(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`functools.wraps`, without copying the attributes of a callable object."""
+    return functools.wraps(function, updated=())  # type: ignore[return-value]
+
+
+def type_of(example: Any, name: str = "An argument") -> ArrayType:
+    """The type of an array, or of anything else that has a shape and a dtype."""
+    if isinstance(example, ShapeDtypeStruct):
+        return ArrayType(example.shape, example.dtype)
+    if type(example) is np.ndarray and example.dtype != object:
+        return ArrayType(example.shape, canonical_dtype(example.dtype))
+    return ops.as_array(example, name).type
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class ShapeDtypeStruct:
+    """Stands for an array wherever only its shape and dtype are needed."""
+
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, shape: Sequence[int], dtype: Any):
+        object.__setattr__(self, "shape", tuple(map(operator.index, shape)))
+        object.__setattr__(self, "dtype", canonical_dtype(dtype))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def argument_names(function: Callable[..., Any], treedef: PyTreeDef) -> list[str]:
+    """How the user would spell each leaf of `(args, kwargs)`, such as `params['w']`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = {}.values()  # type: ignore[assignment]
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+    def spelled(accessor: Any) -> str:
+        key = accessor[1].entry
+        if isinstance(key, int):
+            key = names[key] if key < len(names) else f"args[{key}]"
+        return accessor[2:].codify(key)  # type: ignore[no-any-return]
+
+    return [spelled(accessor) for accessor in treedef.accessors()]

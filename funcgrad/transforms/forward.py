@@ -1,0 +1,104 @@
+"""Forward-mode differentiation of flat functions and of programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from funcgrad.core.array import Array, Concrete, with_weak_type
+from funcgrad.core.program import Program, cached_on_program
+from funcgrad.core.pruning import Flags, chosen, presence, present, spread
+from funcgrad.core.staging import FlatFunction, stage_closed
+from funcgrad.core.trace import Params, Primitive, Tangent, Trace, under
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.types import is_inexact
+
+Duals = tuple[list[Array], list[Tangent]]
+
+
+class JVPTracer(Tracer):
+    __slots__ = ("primal", "tangent")
+
+    def __init__(self, trace: Trace, primal: Array, tangent: Array):
+        assert primal.type == tangent.type, (primal.type, tangent.type)
+        self.trace = trace
+        self.primal = primal
+        self.tangent = tangent
+        self.type = primal.type
+        self.weak_type = False
+
+    def known_value(self) -> Concrete | None:
+        if isinstance(self.primal, Tracer):
+            return self.primal.known_value()
+        return self.primal if isinstance(self.primal, Concrete) else None
+
+    def __repr__(self) -> str:
+        known = self.known_value()
+        return super().__repr__() if known is None else f"Traced<{self.type}>({known})"
+
+    def __format__(self, specification: str) -> str:
+        known = self.known_value()
+        return super().__format__(specification) if known is None else format(known, specification)
+
+
+class JVPTrace(Trace):
+    def process(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        primals, tangents = self.unpack(operands)
+        with under(self.parent):
+            if not any(presence(tangents)):
+                return self.parent.process(primitive, operands, params)
+            outs, out_tangents = primitive.jvp(primals, tangents, **params)
+        return self.pack(primitive.listed(outs), primitive.listed(out_tangents))
+
+    def pack(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> list[Array]:
+        return [
+            primal
+            if tangent is None or not is_inexact(primal.dtype)
+            else JVPTracer(self, primal, tangent)
+            for primal, tangent in zip(primals, tangents, strict=True)
+        ]
+
+    def unpack(self, values: Sequence[Array]) -> Duals:
+        primals: list[Array] = []
+        tangents: list[Tangent] = []
+        for value in values:
+            if isinstance(value, JVPTracer) and value.trace is self:
+                primals.append(value.primal)
+                tangents.append(value.tangent)
+            else:
+                primals.append(with_weak_type(value, False))
+                tangents.append(None)
+        return primals, tangents
+
+
+def jvp_flat(
+    function: FlatFunction, primals: Sequence[Array], tangents: Sequence[Tangent], name: str = "jvp"
+) -> Duals:
+    with JVPTrace(name) as trace:
+        results = function(*trace.pack(primals, tangents))
+    return trace.unpack(results)
+
+
+@cached_on_program
+def jvp_program(program: Program, nonzero: Flags) -> tuple[Program, Flags]:
+    """(primals, nonzero tangents) -> (results, nonzero tangents), and which those are."""
+    count = len(program.inputs)
+    found: list[Flags] = []
+
+    def paired(*values: Array) -> list[Array]:
+        outs, tangents = jvp_flat(program, values[:count], spread(nonzero, values[count:]))
+        found.append(presence(tangents))
+        return outs + present(tangents)
+
+    types = program.input_types
+    return stage_closed(paired, types + chosen(types, nonzero)), found[0]
+
+
+def unpaired(results: Sequence[Array], nonzero: Flags) -> Duals:
+    return list(results[: len(nonzero)]), spread(nonzero, results[len(nonzero) :])
+
+
+def call_jvp(program: Program, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Duals:
+    derived, nonzero = jvp_program(program, presence(tangents))
+    return unpaired(derived(*primals, *present(tangents)), nonzero)

@@ -1,0 +1,120 @@
+"""Dense Jacobians and Hessians, by mapping a derivative over a basis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array
+from funcgrad.core.errors import DifferentiationError
+from funcgrad.core.tree import PyTree
+from funcgrad.core.types import Shape
+from funcgrad.transforms.autodiff import (
+    Argnums,
+    Function,
+    check_input_dtypes,
+    check_output_dtype,
+    jvp,
+    select_arguments,
+    vjp,
+)
+from funcgrad.transforms.flattening import check_callable, named_after
+from funcgrad.transforms.vmap import vmap
+
+
+def _spans(leaves: Sequence[Array]) -> list[range]:
+    ends = itertools.accumulate((leaf.size for leaf in leaves), initial=0)
+    return [range(start, stop) for start, stop in itertools.pairwise(ends)]
+
+
+def _basis(like: PyTree) -> PyTree:
+    """Every unit vector of a tree's space, stacked along a new leading axis."""
+    leaves, treedef = tree.flatten(like)
+    total = sum(leaf.size for leaf in leaves)
+
+    def columns(leaf: Array, span: range) -> Array:
+        shape = (total, leaf.size)
+        ones = ops.iota(shape, 0) == ops.iota(shape, 1) + span.start
+        return ops.reshape(ops.convert(ones, leaf.dtype), (total, *leaf.shape))
+
+    return treedef.unflatten(map(columns, leaves, _spans(leaves)))
+
+
+def _block(stacked: Array, span: range, axis: int, shape: Shape) -> Array:
+    """One leaf's share of a basis axis, in that leaf's shape."""
+    part = ops.slice_axis(stacked, span, axis)
+    return ops.reshape(part, part.shape[:axis] + shape + part.shape[axis + 1 :])
+
+
+def jacfwd(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Function:
+    """The Jacobian of `fun`, a column at a time. Each block has the shape output + input."""
+    check_callable(fun, "jacfwd")
+
+    @named_after(fun)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        restricted, point = select_arguments(fun, argnums, args, kwargs, "jacfwd")
+        point = check_input_dtypes(point, "jacfwd", holomorphic, allow_int=False)
+        inputs, treedef = tree.flatten(point)
+        if not holomorphic and any(leaf.dtype.kind == "c" for leaf in inputs):
+            raise DifferentiationError(
+                "jacfwd needs real inputs.",
+                fix="Pass holomorphic=True for a holomorphic function, or use jacrev or jvp.",
+            )
+        aux = []
+
+        def column(direction: PyTree) -> PyTree:
+            _, change, *extra = jvp(restricted, (point,), (direction,), has_aux)
+            aux.extend(extra)
+            return change
+
+        def blocks(stacked: Array) -> PyTree:
+            if holomorphic:
+                check_output_dtype(stacked.type, "jacfwd", holomorphic)
+            pairs = zip(inputs, _spans(inputs), strict=True)
+            return treedef.unflatten(_block(stacked, s, stacked.ndim - 1, x.shape) for x, s in pairs)
+
+        result = tree.tree_map(blocks, vmap(column, out_axes=-1)(_basis(point)))
+        return (result, aux[0]) if has_aux else result
+
+    return jacobian
+
+
+def jacrev(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """The Jacobian of `fun`, a row at a time. Each block has the shape output + input."""
+    check_callable(fun, "jacrev")
+
+    @named_after(fun)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        restricted, point = select_arguments(fun, argnums, args, kwargs, "jacrev")
+        point = check_input_dtypes(point, "jacrev", holomorphic, allow_int)
+        value, pull_back, *aux = vjp(restricted, point, has_aux=has_aux)
+        outputs, treedef = tree.flatten(value)
+        for output in outputs:
+            check_output_dtype(output.type, "jacrev", holomorphic)
+        (rows,) = vmap(pull_back)(_basis(value))
+
+        def blocks(output: Array, span: range) -> PyTree:
+            return tree.tree_map(lambda stacked: _block(stacked, span, 0, output.shape), rows)
+
+        result = treedef.unflatten(map(blocks, outputs, _spans(outputs)))
+        return (result, aux[0]) if has_aux else result
+
+    return jacobian
+
+
+def hessian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Function:
+    """The Hessian of `fun`, by forward mode over reverse mode."""
+    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -1,0 +1,76 @@
+"""Partial evaluation: separates the work on known values from the work on unknown ones.
+
+Reverse mode runs forward mode with unknown tangents. The unknown part is then linear, and is
+what gets transposed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from funcgrad.core.array import Array
+from funcgrad.core.program import Program, cached_on_program
+from funcgrad.core.pruning import Flags, chosen, either, merged, negated, prune, with_inputs, without_dead_code
+from funcgrad.core.staging import StagingTrace, stage_closed
+from funcgrad.core.trace import Params, Primitive, under
+
+
+class PartialTrace(StagingTrace):
+    """Records only what depends on its own inputs. Captured values are the residuals."""
+
+    def __init__(self, name: str):
+        super().__init__(name)
+        self.staged = self.parent.staged
+
+    def process(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        with under(self.parent):
+            if any(map(self.owns, operands)):
+                return primitive.split(self, operands, params)
+            return self.parent.process(primitive, operands, params)
+
+    def unknown(self, values: Sequence[Array]) -> Flags:
+        return tuple(map(self.owns, values))
+
+
+class Split(NamedTuple):
+    # known inputs -> known results, residuals
+    known: Program
+    # residuals, unknown inputs -> unknown results
+    unknown: Program
+    unknown_results: Flags
+
+    def run_known(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        return self.separate(self.known(*inputs))
+
+    def separate(self, outputs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        """The known program's outputs, as results and residuals."""
+        count = self.unknown_results.count(False)
+        return list(outputs[:count]), list(outputs[count:])
+
+
+@cached_on_program
+def split_program(program: Program, unknown: Flags, forced: Flags) -> Split:
+    """Split by the `unknown` inputs. The `forced` results count as unknown in any case."""
+    found: list[tuple[Program, Flags]] = []
+
+    def known_part(*known_inputs: Array) -> list[Array]:
+        with PartialTrace("grad") as trace:
+            inputs = map(trace.new_input, chosen(program.input_types, unknown))
+            results = program(*merged(unknown, inputs, known_inputs))
+        flags = either(trace.unknown(results), forced)
+        rest, residuals = trace.finish(chosen(results, flags))
+        rest, needed = _without_unused_residuals(rest, len(residuals))
+        found.append((rest, flags))
+        return chosen(results, negated(flags)) + chosen(residuals, needed)
+
+    known = stage_closed(known_part, chosen(program.input_types, negated(unknown)))
+    return Split(without_dead_code(known), *found[0])
+
+
+def _without_unused_residuals(program: Program, count: int) -> tuple[Program, Flags]:
+    program, needed = prune(program, (True,) * len(program.outputs))
+    kept = needed[:count] + (True,) * (len(needed) - count)
+    return with_inputs(program, kept), needed[:count]

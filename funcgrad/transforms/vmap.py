@@ -1,0 +1,99 @@
+"""vmap, on pytrees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from numbers import Integral
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.pruning import chosen, merged, negated, presence, present
+from funcgrad.core.trace import BatchAxis
+from funcgrad.core.tree import PyTreeDef
+from funcgrad.transforms.batching import BatchTrace
+from funcgrad.transforms.flattening import (
+    argument_names,
+    check_callable,
+    flatten_arrays,
+    named_after,
+)
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
+) -> Callable[..., Any]:
+    """Map `fun` over an axis of its arguments.
+
+    Args:
+        in_axes: the mapped axis of each positional argument, or None for one that all examples
+            share; an entry may stand for a whole container. Keyword arguments map over axis 0.
+        out_axes: where the mapped axis goes in each result.
+        axis_name: a name by which collectives such as `lax.psum` refer to this axis.
+        axis_size: its length, needed only if no argument is mapped.
+    """
+    check_callable(fun, "vmap")
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    for entry in tree.leaves((in_axes, out_axes)):
+        if not isinstance(entry, Integral) or isinstance(entry, bool):
+            raise ArgumentError(f"vmap's in_axes and out_axes hold integers or None, not {entry!r}.")
+
+    @named_after(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, treedef = tree.flatten((args, kwargs))
+        axes = tree.broadcast_prefix(in_axes, tree.structure(args), "in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        batched = presence(axes)
+        batches = _batches_first(fun, treedef, leaves, axes, axis_size)
+        axis = BatchAxis(axis_name, len(batches[0]) if axis_size is None else axis_size)
+        with BatchTrace(axis) as trace:
+            examples = trace.pack(batches, [True] * len(batches))
+            args, kwargs = treedef.unflatten(merged(batched, examples, chosen(leaves, negated(batched))))
+            results, layout = flatten_arrays(fun(*args, **kwargs), "result")
+        destinations = tree.broadcast_prefix(out_axes, layout.treedef, "out_axes")
+        triples = zip(*trace.unpack(results), destinations, strict=True)
+        return layout.treedef.unflatten(_placed(axis, *triple) for triple in triples)
+
+    return mapped
+
+
+def _batches_first(
+    fun: Any, treedef: PyTreeDef, leaves: Sequence[Any], axes: Sequence[int | None], size: int | None
+) -> list[Array]:
+    """The mapped leaves with their mapped axis first, once the sizes are seen to agree."""
+    batched, positions = presence(axes), present(axes)
+    arrays = [ops.as_array(leaf, "A mapped argument") for leaf in chosen(leaves, batched)]
+    pairs = list(zip(arrays, positions, strict=True))
+    sizes = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for x, axis in pairs}
+    sizes |= set(present([size]))
+    if not sizes:
+        raise ArgumentError("vmap has nothing to map over.", fix="Map an argument, or give axis_size.")
+    if len(sizes) > 1 or None in sizes:
+        names = chosen(argument_names(fun, treedef), batched)
+        found = [f"axis {axis} of {name}: {x.type}" for name, (x, axis) in zip(names, pairs, strict=True)]
+        raise ShapeError(
+            f"vmap needs mapped axes that exist and have one size, but got {', '.join(found)}"
+            + ("." if size is None else f", and axis_size={size}."),
+            fix="Give in_axes=None for an argument that all examples share.",
+        )
+    return [ops.move_axis(with_weak_type(x, False), axis % x.ndim, 0) for x, axis in pairs]
+
+
+def _placed(axis: BatchAxis, result: Array, is_batched: bool, destination: int | None) -> Array:
+    if destination is None:
+        if is_batched:
+            raise ArgumentError(
+                "out_axes is None for a result that differs between examples.",
+                fix="Give that result an axis in out_axes.",
+            )
+        return result
+    result = ops.with_batch_axis(axis, result, is_batched)
+    if not -result.ndim <= destination < result.ndim:
+        raise ShapeError(f"out_axes={destination} is out of range for a result of {result.type}.")
+    return ops.move_axis(result, 0, destination % result.ndim)
