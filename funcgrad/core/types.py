@@ -21,7 +21,9 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
-_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
+_NAMES = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
+)
 SUPPORTED_DTYPES: dict[DType, DType] = {np.dtype(name): np.dtype(name) for name in _NAMES.split()}
 PYTHON_SCALAR_DTYPES: dict[type, DType] = {
     bool: BOOL,

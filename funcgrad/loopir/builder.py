@@ -144,7 +144,11 @@ class Builder:
         """The value in a form that a nested block can read often, at run-time indices if `indexed`."""
         if isinstance(value, Registers):
             return value.stored() if indexed else value
-        return value if value.cost <= 1 or not value.loads and value.cost <= 8 else self.stored(value)
+        return (
+            value
+            if value.cost <= 1 or (not value.loads and value.cost <= 8)
+            else self.stored(value)
+        )
 
     def whole(self, value: Value) -> Stored:
         """The value as the only thing in a buffer, ready for a `Move`."""

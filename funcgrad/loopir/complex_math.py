@@ -17,7 +17,21 @@ from funcgrad.loopir.scalars import Complex, Element, choose
 
 _exp, _expm1, _log, _log1p, _sqrt, _sin, _cos, _sinh, _cosh, _tanh, _asinh, _atan2, _copysign = (
     functools.partial(apply, name)
-    for name in "exp expm1 log log1p sqrt sin cos sinh cosh tanh asinh atan2 copysign".split()
+    for name in [
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sqrt",
+        "sin",
+        "cos",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "atan2",
+        "copysign",
+    ]
 )
 
 

@@ -24,7 +24,34 @@ from funcgrad.primitives.elementwise import (
     unchanged,
 )
 
-__all__ = ["absolute", "add", "ceil", "conjugate", "convert", "copysign", "divide", "floor", "floor_divide", "fmod", "imag", "integer_power", "make_complex", "maximum", "minimum", "multiply", "multiply_add", "negative", "power_of_integers", "real", "reinterpret", "remainder", "rint", "sign", "subtract", "trunc"]
+__all__ = [
+    "absolute",
+    "add",
+    "ceil",
+    "conjugate",
+    "convert",
+    "copysign",
+    "divide",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "imag",
+    "integer_power",
+    "make_complex",
+    "maximum",
+    "minimum",
+    "multiply",
+    "multiply_add",
+    "negative",
+    "power_of_integers",
+    "real",
+    "reinterpret",
+    "remainder",
+    "rint",
+    "sign",
+    "subtract",
+    "trunc",
+]
 
 
 def _opposite(cotangent: Any, *operands: Any) -> Any:
@@ -199,7 +226,9 @@ minimum = _Extremum("minimum")
 
 
 def _rounding(name: str) -> Elementwise:
-    return Elementwise(name, dtypes=FLOATS, numpy=getattr(np, name), scalar=lambda x: apply(name, x))
+    return Elementwise(
+        name, dtypes=FLOATS, numpy=getattr(np, name), scalar=lambda x: apply(name, x)
+    )
 
 
 floor, ceil, trunc, rint = map(_rounding, ("floor", "ceil", "trunc", "rint"))

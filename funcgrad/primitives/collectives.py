@@ -53,7 +53,9 @@ class _AllSum(_Collective):
     def infer(self, x: ArrayType, *, over: BatchAxis) -> list[ArrayType]:
         return [x]
 
-    def transpose(self, cotangents: Sequence[Cotangent], x: Accumulator, *, over: BatchAxis) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent], x: Accumulator, *, over: BatchAxis
+    ) -> None:
         x.add(cotangents[0].rearranged(lambda value: self(value, over=over)))
 
     def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, over: BatchAxis) -> Any:
@@ -66,7 +68,9 @@ class _AllGather(_Collective):
     def infer(self, x: ArrayType, *, over: BatchAxis) -> list[ArrayType]:
         return [x.stacked(over.size)]
 
-    def transpose(self, cotangents: Sequence[Cotangent], x: Accumulator, *, over: BatchAxis) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent], x: Accumulator, *, over: BatchAxis
+    ) -> None:
         def own_share(value: Array) -> Array:
             return ops.gather(all_sum(value, over=over), [axis_index(over=over)], (0,))
 

@@ -74,7 +74,9 @@ class _Dot(Primitive):
             return out, self.bind(x, dy, **params) if dx is None else self.bind(dx, y, **params)
         return out, self.bind(dx, y, **params) + self.bind(x, dy, **params)
 
-    def transpose(self, cotangent: Cotangent, x: Any, y: Any, *, contract: Pairs, batch: Pairs) -> None:
+    def transpose(
+        self, cotangent: Cotangent, x: Any, y: Any, *, contract: Pairs, batch: Pairs
+    ) -> None:
         if isinstance(x, Accumulator) and isinstance(y, Accumulator):
             raise not_linear_error(self)
         left, right = _sides((x.type.ndim, y.type.ndim), contract, batch)
@@ -84,7 +86,9 @@ class _Dot(Primitive):
         else:
             y.add(_pull_back(cotangent, right, x, left, range(len(left.batch), boundary)))
 
-    def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, contract: Pairs, batch: Pairs) -> Array:
+    def batch(
+        self, axis: BatchAxis, operands: Any, batched: Any, *, contract: Pairs, batch: Pairs
+    ) -> Array:
         def adjusted(pairs: Pairs) -> Any:
             return tuple(shifted(a) if flag else a for a, flag in zip(pairs, batched, strict=True))
 
@@ -97,7 +101,11 @@ class _Dot(Primitive):
 
     def expand(self, x: Array, y: Array, *, contract: Pairs, batch: Pairs) -> Array | None:
         left, right = _sides((x.ndim, y.ndim), contract, batch)
-        sizes = _count(x.shape, left.free), _count(x.shape, left.contracted), _count(y.shape, right.free)
+        sizes = (
+            _count(x.shape, left.free),
+            _count(x.shape, left.contracted),
+            _count(y.shape, right.free),
+        )
         large = min(sizes) > SHORT_AXIS and math.prod(sizes) >= _SMALLEST_BLAS_PRODUCT
         if large and is_inexact(x.dtype):
             return None
@@ -110,7 +118,14 @@ class _Dot(Primitive):
         return ops.reduce_sum(product, tuple(summed))
 
     def lower(
-        self, builder: Builder, type: ArrayType, x: Value, y: Value, *, contract: Pairs, batch: Pairs
+        self,
+        builder: Builder,
+        type: ArrayType,
+        x: Value,
+        y: Value,
+        *,
+        contract: Pairs,
+        batch: Pairs,
     ) -> Value:
         left, right = _sides((x.type.ndim, y.type.ndim), contract, batch)
         a = _as_matrices(builder, x, left.batch, left.free, left.contracted)

@@ -35,7 +35,9 @@ class _Checked(Primitive):
     def batch(self, axis: BatchAxis, operands: Any, batched: Any, **failure: str) -> Array:
         return self.bind(*ops.all_batched(axis, operands, batched), **failure)
 
-    def lower(self, builder: Builder, _: ArrayType, x: Value, valid: Value, **failure: str) -> Value:
+    def lower(
+        self, builder: Builder, _: ArrayType, x: Value, valid: Value, **failure: str
+    ) -> Value:
         def body(index: Index) -> Block:
             return builder.check(valid.read(index), cast(x.read(index), INT64), **failure)
 

@@ -144,12 +144,16 @@ class _Scatter(Primitive):
         stays, wins = x == out, update == gather(out, indices, axes)
 
         def over_winners(old: Any, new: Any) -> Array:
-            return scatter(ops.select(stays, old, 0), ops.select(wins, new, 0), indices, axes, "add")
+            return scatter(
+                ops.select(stays, old, 0), ops.select(wins, new, 0), indices, axes, "add"
+            )
 
         one = ops.full(ArrayType((), x.dtype), 1)
         return out, over_winners(dx, dupdate) / over_winners(one, one)
 
-    def transpose(self, cotangent: Cotangent, x: Any, update: Any, *indices: Any, **params: Any) -> None:
+    def transpose(
+        self, cotangent: Cotangent, x: Any, update: Any, *indices: Any, **params: Any
+    ) -> None:
         axes, operation = params["axes"], params["operation"]
         if operation not in ("set", "add"):
             raise not_linear_error(self)
@@ -159,7 +163,9 @@ class _Scatter(Primitive):
             update.add(cotangent.rearranged(lambda value: gather(value, sources, axes)))
 
         def cleared(value: Array) -> Array:
-            return self.bind(value, ops.zeros(update.type.with_dtype(value.dtype)), *indices, **params)
+            return self.bind(
+                value, ops.zeros(update.type.with_dtype(value.dtype)), *indices, **params
+            )
 
         if isinstance(x, Accumulator):
             x.add(cotangent if operation == "add" else partly_cleared(cotangent, cleared))
@@ -174,7 +180,13 @@ class _Scatter(Primitive):
         return self.bind(x, update, *indices, **{**params, "axes": axes})
 
     def lower(
-        self, builder: Builder, type: ArrayType, x: Value, update: Value, *indices: Value, **params: Any
+        self,
+        builder: Builder,
+        type: ArrayType,
+        x: Value,
+        update: Value,
+        *indices: Value,
+        **params: Any,
     ) -> Value:
         axes, operation, unique = params["axes"], params["operation"], params["unique"]
         if is_small(type) and type.size * update.type.size <= 4 * REGISTER_ELEMENTS:

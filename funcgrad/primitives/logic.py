@@ -25,7 +25,19 @@ from funcgrad.primitives.elementwise import (
     with_common_shape,
 )
 
-__all__ = ["bitwise_and", "bitwise_or", "bitwise_xor", "equal", "invert", "left_shift", "less", "less_equal", "not_equal", "right_shift", "select"]
+__all__ = [
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "equal",
+    "invert",
+    "left_shift",
+    "less",
+    "less_equal",
+    "not_equal",
+    "right_shift",
+    "select",
+]
 
 
 def _comparison(name: str, rule: Rule) -> Elementwise:

@@ -14,7 +14,32 @@ from funcgrad.loopir import complex_math
 from funcgrad.loopir.expression import apply
 from funcgrad.primitives.elementwise import FLOATS, INEXACT, Elementwise, Rule
 
-__all__ = ["arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "hypot", "log", "log10", "log1p", "log2", "power", "sin", "sinh", "sqrt", "tan", "tanh"]
+__all__ = [
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "cbrt",
+    "cos",
+    "cosh",
+    "exp",
+    "exp2",
+    "expm1",
+    "hypot",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "power",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]
 
 
 def _function(name: str, c_name: str | None = None, cost: int = 20, **rules: Any) -> Elementwise:

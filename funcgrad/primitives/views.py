@@ -28,7 +28,27 @@ from funcgrad.loopir.values import (
     row_major_strides,
 )
 
-__all__ = ["all_batched", "broadcast", "broadcast_primitive", "broadcast_to", "concatenate", "constant_array", "full", "inverse_permutation", "iota", "move_axis", "reshape", "reshape_primitive", "roll", "scratch", "tangent_or_zeros", "transpose", "transpose_primitive", "with_batch_axis", "zeros"]
+__all__ = [
+    "all_batched",
+    "broadcast",
+    "broadcast_primitive",
+    "broadcast_to",
+    "concatenate",
+    "constant_array",
+    "full",
+    "inverse_permutation",
+    "iota",
+    "move_axis",
+    "reshape",
+    "reshape_primitive",
+    "roll",
+    "scratch",
+    "tangent_or_zeros",
+    "transpose",
+    "transpose_primitive",
+    "with_batch_axis",
+    "zeros",
+]
 
 
 class Linear(Primitive):

@@ -102,9 +102,13 @@ class _CompiledCall(Call):
         known = chosen(operands, negated(unknown))
         results, stored = split.separate(self(economy.known, *known))
         inputs = [*stored, *known, *chosen(operands, unknown)]
-        return merged(split.unknown_results, trace.record(self, inputs, {"programs": (rest,)}), results)
+        return merged(
+            split.unknown_results, trace.record(self, inputs, {"programs": (rest,)}), results
+        )
 
-    def transpose(self, cotangents: Sequence[Cotangent | None], *operands: Any, programs: Bodies) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent | None], *operands: Any, programs: Bodies
+    ) -> None:
         linear = tuple(isinstance(operand, Accumulator) for operand in operands)
         accumulators: list[Accumulator] = chosen(operands, linear)
         given = present(cotangents)
@@ -181,10 +185,14 @@ class _Checkpoint(Call):
         count = split.unknown_results.count(False)
         results_only = tuple(position < count for position in range(len(split.known.outputs)))
         known = self(prune(split.known, results_only)[0], *chosen(operands, negated(unknown)))
-        later = trace.record(self, operands, {"programs": (stage_closed(rest, program.input_types),)})
+        later = trace.record(
+            self, operands, {"programs": (stage_closed(rest, program.input_types),)}
+        )
         return merged(split.unknown_results, later, known)
 
-    def transpose(self, cotangents: Sequence[Cotangent | None], *operands: Operand, programs: Bodies) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent | None], *operands: Operand, programs: Bodies
+    ) -> None:
         linear = [isinstance(operand, Accumulator) for operand in operands]
         saved: list[Any] = chosen(operands, negated(linear))
         # Tied to the cotangents, the recomputation can be neither shared nor done early.

@@ -85,7 +85,10 @@ def _pair(returned: Any, name: str, second: str) -> tuple[Any, Any]:
 
 class _CustomFunction:
     def __init__(
-        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+        self,
+        fun: Function,
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
     ):
         check_callable(fun, type(self).__name__)
         functools.update_wrapper(self, fun, updated=())
@@ -131,7 +134,9 @@ class _CustomFunction:
     def _defined_rules(self, method: str) -> tuple[Function, ...]:
         if not self._rules:
             name = getattr(self.fun, "__name__", "f")
-            raise DifferentiationError(f"{name} has no rule yet.", fix=f"Call {name}.{method}(...).")
+            raise DifferentiationError(
+                f"{name} has no rule yet.", fix=f"Call {name}.{method}(...)."
+            )
         return self._rules
 
 
@@ -202,7 +207,9 @@ class custom_vjp(_CustomFunction):
         assert result is not None
 
         def pull_back(residuals: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
-            restored = saved_tree.unflatten(merged(traced, residuals, chosen(items, negated(traced))))
+            restored = saved_tree.unflatten(
+                merged(traced, residuals, chosen(items, negated(traced)))
+            )
             others = map(ops.zeros, chosen(out_types, negated(inexact)))
             cotangent = result.treedef.unflatten(merged(inexact, cotangents, others))
             leaves = _cotangent_leaves(backward(*call.fixed, restored, cotangent), call.layout)

@@ -152,7 +152,9 @@ class _CustomLinear(Primitive):
     def infer(self, *operands: ArrayType, types: Sequence[ArrayType], **params: Any) -> Any:
         return types
 
-    def expand(self, *operands: Array, backward: Backward, residuals: int, types: Any) -> list[Array]:
+    def expand(
+        self, *operands: Array, backward: Backward, residuals: int, types: Any
+    ) -> list[Array]:
         """Forward mode: the transpose of the transpose."""
         program, saved = stage_linear(lambda *values: backward(operands[:residuals], values), types)
         return transposed(program, saved, operands[residuals:])
@@ -164,7 +166,12 @@ class _CustomLinear(Primitive):
         return jvp_flat(lambda *operands: self.expand(*operands, **params), primals, tangents)
 
     def transpose(
-        self, cotangents: Sequence[Cotangent | None], *operands: Any, backward: Backward, residuals: int, types: Any
+        self,
+        cotangents: Sequence[Cotangent | None],
+        *operands: Any,
+        backward: Backward,
+        residuals: int,
+        types: Any,
     ) -> None:
         pairs = zip(cotangents, types, strict=True)
         values = [ops.zeros(type) if each is None else each.value for each, type in pairs]
@@ -174,7 +181,14 @@ class _CustomLinear(Primitive):
                 operand.add(Cotangent(result))
 
     def batch(
-        self, axis: BatchAxis, operands: Any, batched: Flags, *, backward: Backward, residuals: int, types: Any
+        self,
+        axis: BatchAxis,
+        operands: Any,
+        batched: Flags,
+        *,
+        backward: Backward,
+        residuals: int,
+        types: Any,
     ) -> Batches:
         everything = (True,) * len(types)
 
@@ -194,7 +208,10 @@ class _CustomLinear(Primitive):
 
 
 def custom_linear(
-    backward: Backward, residuals: Sequence[Array], tangents: Sequence[Array], types: Sequence[ArrayType]
+    backward: Backward,
+    residuals: Sequence[Array],
+    tangents: Sequence[Array],
+    types: Sequence[ArrayType],
 ) -> list[Array]:
     """The tangents of results of the given `types`, under the map whose transpose is `backward`."""
     if current_trace().staged:

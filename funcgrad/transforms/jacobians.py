@@ -76,7 +76,9 @@ def jacfwd(
             if holomorphic:
                 check_output_dtype(stacked.type, "jacfwd", holomorphic)
             pairs = zip(inputs, _spans(inputs), strict=True)
-            return treedef.unflatten(_block(stacked, s, stacked.ndim - 1, x.shape) for x, s in pairs)
+            return treedef.unflatten(
+                _block(stacked, s, stacked.ndim - 1, x.shape) for x, s in pairs
+            )
 
         result = tree.tree_map(blocks, vmap(column, out_axes=-1)(_basis(point)))
         return (result, aux[0]) if has_aux else result

@@ -69,7 +69,9 @@ def _exact_key(value: Any) -> Hashable:
         return type(value), frozenset(map(_exact_key, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-        return value, tuple(_exact_key(field) for field in fields if isinstance(field, _VALUE_TYPES))
+        return value, tuple(
+            _exact_key(field) for field in fields if isinstance(field, _VALUE_TYPES)
+        )
     return type(value), value
 
 
@@ -102,7 +104,9 @@ def _static_parameters(
             fix=f"Its parameters are {[each.name for each in parameters]}.",
         )
     static = [(i, name) for i, name in enumerate(ordered) if i in numbers or name in names]
-    return frozenset([*numbers, *(i for i, _ in static)]), frozenset([*names, *dict(static).values()])
+    return frozenset([*numbers, *(i for i, _ in static)]), frozenset(
+        [*names, *dict(static).values()]
+    )
 
 
 class _Traced(NamedTuple):
@@ -150,7 +154,9 @@ class Jitted:
         results = flat(*arrays)
         return flat.result.rebuild(results)
 
-    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], PyTreeDef]:
+    def _flatten(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], PyTreeDef]:
         if self._numbers or self._names:
             args = tuple(
                 _Static(arg, i) if i in self._numbers or i - len(args) in self._numbers else arg
@@ -164,7 +170,10 @@ class Jitted:
             return [convert(leaf) for leaf in leaves]
         except FuncgradError:
             names = argument_names(self._function, treedef)
-            return [convert(leaf, f"The argument {name}") for leaf, name in zip(leaves, names, strict=True)]
+            return [
+                convert(leaf, f"The argument {name}")
+                for leaf, name in zip(leaves, names, strict=True)
+            ]
 
     def _with_statics(self, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
         def opened(value: Any) -> Any:

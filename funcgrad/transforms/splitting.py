@@ -11,7 +11,16 @@ from typing import NamedTuple
 
 from funcgrad.core.array import Array
 from funcgrad.core.program import Program, cached_on_program
-from funcgrad.core.pruning import Flags, chosen, either, merged, negated, prune, with_inputs, without_dead_code
+from funcgrad.core.pruning import (
+    Flags,
+    chosen,
+    either,
+    merged,
+    negated,
+    prune,
+    with_inputs,
+    without_dead_code,
+)
 from funcgrad.core.staging import StagingTrace, stage_closed
 from funcgrad.core.trace import Params, Primitive, under
 

@@ -42,7 +42,9 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     for entry in tree.leaves((in_axes, out_axes)):
         if not isinstance(entry, Integral) or isinstance(entry, bool):
-            raise ArgumentError(f"vmap's in_axes and out_axes hold integers or None, not {entry!r}.")
+            raise ArgumentError(
+                f"vmap's in_axes and out_axes hold integers or None, not {entry!r}."
+            )
 
     @named_after(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
@@ -54,7 +56,9 @@ def vmap(
         axis = BatchAxis(axis_name, len(batches[0]) if axis_size is None else axis_size)
         with BatchTrace(axis) as trace:
             examples = trace.pack(batches, [True] * len(batches))
-            args, kwargs = treedef.unflatten(merged(batched, examples, chosen(leaves, negated(batched))))
+            args, kwargs = treedef.unflatten(
+                merged(batched, examples, chosen(leaves, negated(batched)))
+            )
             results, layout = flatten_arrays(fun(*args, **kwargs), "result")
         destinations = tree.broadcast_prefix(out_axes, layout.treedef, "out_axes")
         triples = zip(*trace.unpack(results), destinations, strict=True)
@@ -64,7 +68,11 @@ def vmap(
 
 
 def _batches_first(
-    fun: Any, treedef: PyTreeDef, leaves: Sequence[Any], axes: Sequence[int | None], size: int | None
+    fun: Any,
+    treedef: PyTreeDef,
+    leaves: Sequence[Any],
+    axes: Sequence[int | None],
+    size: int | None,
 ) -> list[Array]:
     """The mapped leaves with their mapped axis first, once the sizes are seen to agree."""
     batched, positions = presence(axes), present(axes)
@@ -73,10 +81,14 @@ def _batches_first(
     sizes = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for x, axis in pairs}
     sizes |= set(present([size]))
     if not sizes:
-        raise ArgumentError("vmap has nothing to map over.", fix="Map an argument, or give axis_size.")
+        raise ArgumentError(
+            "vmap has nothing to map over.", fix="Map an argument, or give axis_size."
+        )
     if len(sizes) > 1 or None in sizes:
         names = chosen(argument_names(fun, treedef), batched)
-        found = [f"axis {axis} of {name}: {x.type}" for name, (x, axis) in zip(names, pairs, strict=True)]
+        found = [
+            f"axis {axis} of {name}: {x.type}" for name, (x, axis) in zip(names, pairs, strict=True)
+        ]
         raise ShapeError(
             f"vmap needs mapped axes that exist and have one size, but got {', '.join(found)}"
             + ("." if size is None else f", and axis_size={size}."),

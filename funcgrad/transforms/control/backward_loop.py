@@ -41,7 +41,9 @@ class BackwardLoop:
         self.linear_constants = [isinstance(x, Accumulator) for x in operands.constants]
         self.constants: list[Any] = chosen(operands.constants, self.linear_constants)
         self.arrived = [Accumulator(x.type) for x in chosen(operands.carry, linear_carry)]
-        for accumulator, cotangent in zip(self.arrived, chosen(cotangents, linear_carry), strict=True):
+        for accumulator, cotangent in zip(
+            self.arrived, chosen(cotangents, linear_carry), strict=True
+        ):
             if cotangent is not None:
                 accumulator.add(cotangent)
         # Which sums carry a mask from step to step, and which turned out to have one to carry.

@@ -75,7 +75,9 @@ class _Branch(HigherOrder):
     def evaluate(self, *values: NDArray, programs: Bodies) -> list[NDArray]:
         return interpret(programs[values[0]], values)
 
-    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], *, programs: Bodies) -> Duals:
+    def jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Tangent], *, programs: Bodies
+    ) -> Duals:
         moving = either(*(jvp_program(program, presence(tangents))[1] for program in programs))
 
         def case(position: int) -> Duals:
@@ -104,7 +106,9 @@ class _Branch(HigherOrder):
         if unknown[0]:
             raise not_linear_error(self)
         none = (False,) * len(programs[0].outputs)
-        late = either(*(split_program(program, unknown, none).unknown_results for program in programs))
+        late = either(
+            *(split_program(program, unknown, none).unknown_results for program in programs)
+        )
         splits = [split_program(program, unknown, late) for program in programs]
         known = chosen(operands, negated(unknown))
         economies = [economize(split, [Input.HELD] * len(known)) for split in splits]
@@ -126,12 +130,16 @@ class _Branch(HigherOrder):
 
         return merged(late, self(operands[0], unknown_case, len(programs), trace.record), results)
 
-    def transpose(self, cotangents: Sequence[Cotangent | None], *operands: Any, programs: Bodies) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent | None], *operands: Any, programs: Bodies
+    ) -> None:
         linear = [isinstance(operand, Accumulator) for operand in operands]
         targets: list[Accumulator] = chosen(operands, linear)
         # The branches go on from the sums so far, so that they can add to them in place.
         starts = [None if target.empty else target.take(ops.zeros) for target in targets]
-        incoming = [c and (c.value, c.mask and c.mask.array(), c.mask and c.mask.strict) for c in cotangents]
+        incoming = [
+            c and (c.value, c.mask and c.mask.array(), c.mask and c.mask.strict) for c in cotangents
+        ]
         by_case: list[list[Accumulator]] = []
 
         def case(position: int) -> list[_Contribution]:
@@ -146,7 +154,9 @@ class _Branch(HigherOrder):
             target.add(masked(value, mask if target.wants_mask and _worth_a_mask(cases) else None))
 
     def prune(self, equation: Equation, used: Sequence[bool]) -> Equation:
-        programs, needs = zip(*(prune(each, tuple(used)) for each in equation.programs), strict=True)
+        programs, needs = zip(
+            *(prune(each, tuple(used)) for each in equation.programs), strict=True
+        )
         kept = (True, *either(*needs)[1:])
         pruned = equation._replace(
             inputs=chosen(equation.inputs, kept), outputs=chosen(equation.outputs, used)

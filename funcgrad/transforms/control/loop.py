@@ -77,7 +77,12 @@ class StagedLoop(NamedTuple):
 
 class Loop(HigherOrder):
     def stage(
-        self, control: Array, step: StepFunction, carry: PyTree, sequences: PyTree = (), **options: Any
+        self,
+        control: Array,
+        step: StepFunction,
+        carry: PyTree,
+        sequences: PyTree = (),
+        **options: Any,
     ) -> StagedLoop:
         carried, carry_tree = tree.flatten(carry)
         stacks, sequence_tree = tree.flatten(sequences)

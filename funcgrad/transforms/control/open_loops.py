@@ -51,7 +51,9 @@ class _OpenLoop(Loop):
         if not self.diverges(axis, batched, params):
             return super().batch(axis, operands, batched, **params)
         if axis.name in self.axis_names(params):
-            return batch_flat(lambda *xs: self._in_lock_step(axis, xs, params), axis, operands, batched)
+            return batch_flat(
+                lambda *xs: self._in_lock_step(axis, xs, params), axis, operands, batched
+            )
         return map_examples(lambda *xs: self.bind_all(*xs, **params), axis, operands, batched)
 
     def _in_lock_step(self, axis: BatchAxis, operands: Sequence[Array], params: Params) -> Any:
@@ -122,7 +124,9 @@ class _Repeat(_OpenLoop):
     def diverges(self, axis: BatchAxis, batched: Flags, params: Params) -> bool:
         return batched[0]
 
-    def transpose(self, cotangents: Sequence[Cotangent | None], *operands: Any, **params: Any) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent | None], *operands: Any, **params: Any
+    ) -> None:
         (body,), values = params["programs"], parts_of(operands, params)
         flags = parts_of([isinstance(operand, Accumulator) for operand in operands], params)
         linear = fixpoint(flags.carry, lambda carry: dependent_results(body, flags.flat(carry)))

@@ -80,7 +80,9 @@ class _Scan(Loop):
         carry, stacks = later.run(trace.record)
         return merged(split.unknown_results, carry + stacks, results)
 
-    def transpose(self, cotangents: Sequence[Cotangent | None], *operands: Operand, **params: Any) -> None:
+    def transpose(
+        self, cotangents: Sequence[Cotangent | None], *operands: Operand, **params: Any
+    ) -> None:
         values, count = parts_of(operands, params), params["carries"]
         loop = BackwardLoop(params["programs"][0], values, (True,) * count, cotangents[:count])
         linear = [isinstance(sequence, Accumulator) for sequence in values.sequences]

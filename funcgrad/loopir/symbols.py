@@ -1,0 +1,50 @@
+"""The addresses of outside functions.
+
+Generated code names a function as "library.function" and is linked when it is loaded, since
+cached code cannot hold addresses. A name without a library is a function of the process itself,
+such as libm's.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+_libraries: dict[str, Callable[[str], int]] = {}
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def register_library(library: str, find: Callable[[str], int]) -> None:
+    """`find(function)` gives an address that stays valid. It is first asked when code needs it."""
+    _libraries[library] = find
+
+
+@functools.cache
+def address_of(symbol: str) -> int:
+    library, _, function = symbol.partition(".")
+    return _libraries[library](function)
+
+
+def capsule_signature(capsule: Any) -> str:
+    return str(_capsule_name(capsule).decode())
+
+
+def capsule_address(capsule: Any) -> int:
+    return int(_capsule_pointer(capsule, _capsule_name(capsule)))
+
+
+def _cython_function(module: str, function: str) -> int:
+    return capsule_address(importlib.import_module(module).__pyx_capi__[function])
+
+
+register_library("blas", functools.partial(_cython_function, "scipy.linalg.cython_blas"))
+register_library("lapack", functools.partial(_cython_function, "scipy.linalg.cython_lapack"))
