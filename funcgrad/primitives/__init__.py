@@ -7,10 +7,12 @@ from funcgrad.primitives.arithmetic import *
 from funcgrad.primitives.collectives import *
 from funcgrad.primitives.contraction import *
 from funcgrad.primitives.conversion import *
+from funcgrad.primitives.cumulative import *
 from funcgrad.primitives.identities import *
 from funcgrad.primitives.indexing import *
 from funcgrad.primitives.logic import *
 from funcgrad.primitives.reductions import *
+from funcgrad.primitives.sorting import *
 from funcgrad.primitives.transcendental import *
 from funcgrad.primitives.views import *
 from funcgrad.primitives.windows import *

@@ -1,0 +1,98 @@
+"""The stable order of the elements along the last axis. Sorting is a gather in that order."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.errors import DTypeError
+from funcgrad.core.trace import BatchAxis, Primitive
+from funcgrad.core.types import FLOAT64, INT64, UINT64, ArrayType, NDArray
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.expression import LARGEST, SMALLEST, constant
+from funcgrad.loopir.statements import Call
+from funcgrad.loopir.symbols import register_library
+from funcgrad.loopir.values import Stored, Value
+
+__all__ = ["argsort"]
+
+# Rows up to this long compare every pair, which vectorises and needs no outside routine.
+_LONGEST_RANKED_ROW = 16
+
+
+class _Argsort(Primitive):
+    def infer(self, x: ArrayType) -> ArrayType:
+        return x.with_dtype(INT64)
+
+    def evaluate(self, x: NDArray) -> NDArray:
+        return np.argsort(x, kind="stable").astype(INT64, copy=False)
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[Array, None]:
+        return self.bind(*primals), None
+
+    def batch(self, axis: BatchAxis, operands: Any, _: Any) -> Array:
+        return self.bind(*operands)
+
+    def expand(self, x: Array) -> Array | None:
+        if x.shape[-1] <= _LONGEST_RANKED_ROW:
+            return _order_by_ranks(_integer_keys(x))
+        return None if x.dtype == INT64 else self.bind(_integer_keys(x))
+
+    def lower(self, builder: Builder, type: ArrayType, keys: Value) -> Value:
+        length = type.shape[-1]
+        rows = type.with_shape((type.size // length, length))
+        source, order = builder.contiguous(keys), builder.allocate(rows)
+        with builder.loop(rows.shape[0], independent=True) as row:
+            workspace = builder.allocate(ArrayType((5 * length,), INT64))
+            arguments = (
+                Stored(rows, source.buffer, offset=source.offset).row(row).pointer(),
+                constant(length),
+                order.row(row).pointer("w"),
+                workspace.pointer("w"),
+            )
+            builder.emit(Call("sorting.argsort", arguments))
+        return Stored(type, order.buffer)
+
+
+def _integer_keys(x: Array) -> Array:
+    """int64 values in the order of `x`, with every NaN last and both zeros equal."""
+    if x.dtype == UINT64:
+        return ops.bitwise_xor(ops.reinterpret(x, dtype=INT64), SMALLEST)
+    if x.dtype.kind != "f":
+        return ops.convert(x, INT64)
+    bits = ops.reinterpret(ops.convert(x, FLOAT64), dtype=INT64)
+    size = ops.bitwise_and(bits, LARGEST)
+    signed = ops.select(ops.less(bits, 0), ops.negative(size), size)
+    return ops.select(ops.equal(x, x), signed, LARGEST)
+
+
+def _order_by_ranks(keys: Array) -> Array:
+    last = keys.ndim - 1
+    pairs = (*keys.shape, keys.shape[last])
+    down, across = tuple(range(keys.ndim)), (*range(last), last + 1)
+    own, other = ops.broadcast(keys, pairs, down), ops.broadcast(keys, pairs, across)
+    row, column = ops.iota(pairs, last), ops.iota(pairs, last + 1)
+    precedes = ops.select(ops.less(column, row), ops.less_equal(other, own), ops.less(other, own))
+    ranks = ops.reduce_sum(ops.convert(precedes, INT64), (last + 1,))
+    belongs = ops.equal(ops.broadcast(ranks, pairs, across), row)
+    return ops.reduce_sum(ops.select(belongs, column, 0), (last + 1,))
+
+
+def _routine_address(name: str) -> int:
+    # Imported late, because starting Numba takes longer than compiling most programs.
+    return int(getattr(importlib.import_module("funcgrad.primitives.radix_sort"), name).address)
+
+
+register_library("sorting", _routine_address)
+_argsort = _Argsort("argsort")
+
+
+def argsort(x: Array) -> Array:
+    """The int64 positions that sort the last axis. Ties keep their order, and NaN comes last."""
+    if x.dtype.kind == "c":
+        raise DTypeError("Complex values have no order here.", fix="Sort by x.real or by abs(x).")
+    return _argsort.bind(x) if x.size else ops.zeros(x.type.with_dtype(INT64))
