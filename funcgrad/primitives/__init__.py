@@ -8,6 +8,7 @@ from funcgrad.primitives.collectives import *
 from funcgrad.primitives.contraction import *
 from funcgrad.primitives.conversion import *
 from funcgrad.primitives.cumulative import *
+from funcgrad.primitives.fourier import *
 from funcgrad.primitives.identities import *
 from funcgrad.primitives.indexing import *
 from funcgrad.primitives.logic import *

@@ -34,8 +34,9 @@ def _argsort(source: Any, length: int, order: Any, workspace: Any) -> None:
             low, high = min(low, keys[i]), max(high, keys[i])
         if low == high:
             continue
-        # The spread is unsigned, since it can exceed the largest int64.
-        spread, shift = np.uint64(high - low), np.uint64(0)
+        # Differences are unsigned, since they can exceed the largest int64.
+        base, shift = np.uint64(low), np.uint64(0)
+        spread = np.uint64(high) - base
         while spread >> shift >= np.uint64(min(stop - start, _MOST_BUCKETS)):
             shift += np.uint64(1)
         buckets = np.int64(spread >> shift) + 1
@@ -43,7 +44,7 @@ def _argsort(source: Any, length: int, order: Any, workspace: Any) -> None:
         for bucket in range(buckets):
             ends[bucket] = 0
         for i in range(start, stop):
-            ends[np.uint64(keys[i] - low) >> shift] += 1
+            ends[(np.uint64(keys[i]) - base) >> shift] += 1
         position = start
         for bucket in range(buckets):
             count, ends[bucket] = ends[bucket], position
@@ -52,7 +53,7 @@ def _argsort(source: Any, length: int, order: Any, workspace: Any) -> None:
                 top += 2
             position += count
         for i in range(start, stop):
-            digit = np.uint64(keys[i] - low) >> shift
+            digit = (np.uint64(keys[i]) - base) >> shift
             moved_keys[ends[digit]], moved_order[ends[digit]] = keys[i], order[i]
             ends[digit] += 1
         for i in range(start, stop):

@@ -1,0 +1,182 @@
+"""Fast Fourier transforms as kernels, in Stockham's ordering, which needs no bit reversal.
+
+After the passes whose radices multiply to `done`, position `i * done + k` holds frequency k of
+the inputs at i, i + length / done, and so on. Each pass therefore reads and writes runs of
+consecutive positions, which a back end vectorises like any other kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from funcgrad.core.types import INT64, ArrayType, DType, NDArray, Shape, other_axes, real_dtype
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.butterflies import butterfly, product, unit_roots
+from funcgrad.loopir.expression import Expr, apply, constant, loop_index, variable
+from funcgrad.loopir.scalars import Complex
+from funcgrad.loopir.statements import Assign, Block
+from funcgrad.loopir.values import REGISTER_ELEMENTS, Index, Stored, Value
+
+# Larger butterflies spill registers and take long to compile.
+_RADICES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 17, 19, 23)
+# The first pass holds a copy of its operand's formula for each input of a butterfly.
+_DEAREST_FUSED_OPERAND = 6
+# A shorter row has too few butterflies in a pass to fill a vector.
+_SHORTEST_VECTORISED_ROW = 32
+# The bytes of one part of the transforms that run side by side: a cache line.
+_LANE_BYTES = 64
+
+
+@functools.cache
+def radices(length: int) -> Shape | None:
+    """The radices of the fewest passes for `length`, or None if a prime factor is too large."""
+    if length <= REGISTER_ELEMENTS or length in _RADICES:
+        return (length,)
+    # The first radix is the shortest run in any later pass, so it should be a power of two.
+    best = _cheapest_factors(length)
+    return best and tuple(sorted(best, key=lambda radix: (radix & -radix, radix), reverse=True))
+
+
+@functools.cache
+def _cheapest_factors(length: int) -> Shape | None:
+    if length == 1:
+        return ()
+    rests = {radix: _cheapest_factors(length // radix) for radix in _RADICES if length % radix == 0}
+    choices = [(radix, *rest) for radix, rest in rests.items() if rest is not None]
+    return min(choices, key=lambda factors: (len(factors), sum(factors)), default=None)
+
+
+class _Rows(NamedTuple):
+    """Access to several transforms' elements, by position and by lane."""
+
+    read: Callable[[Expr, Index], Complex]
+    write: Callable[[Expr, Index, Complex], Block]
+
+
+def fourier_transform(builder: Builder, x: Value, axis: int, inverse: bool) -> Stored:
+    """The unscaled transform of a complex value along `axis`, whose length has `radices`."""
+    passes = radices(x.shape[axis])
+    assert passes is not None
+    source = x if x.cost <= _DEAREST_FUSED_OPERAND else builder.stored(x)
+    target = builder.allocate(x.type)
+    others = other_axes(x.type.ndim, (axis,))
+    lanes = _lanes(x.type, axis) if len(passes) > 1 else [x.shape[other] for other in others]
+
+    with _blocks(builder, [x.shape[other] for other in others], lanes) as corner:
+
+        def place(position: Expr, lane: Index) -> Index:
+            rest = [start + offset for start, offset in zip(corner, lane, strict=True)]
+            return (*rest[:axis], position, *rest[axis:])
+
+        def oriented(z: Complex) -> Complex:
+            # Exchanging the parts before and after a forward transform inverts it.
+            return Complex(z.imag, z.real) if inverse else z
+
+        ends = _Rows(
+            lambda position, lane: oriented(source.read(place(position, lane))),
+            lambda position, lane, z: target.stores(place(position, lane), oriented(z)),
+        )
+        _emit_passes(builder, ends, passes, tuple(lanes), x.type.dtype)
+    return target
+
+
+def _lanes(type: ArrayType, axis: int) -> list[int]:
+    """How many transforms run side by side, along each of the other axes."""
+    others = other_axes(type.ndim, (axis,))
+    lanes = [1] * len(others)
+    width = _LANE_BYTES // real_dtype(type.dtype).itemsize
+    if axis < type.ndim - 1 and 2 * type.shape[-1] >= width:
+        # Two cache lines at a time halve the page lookups, if little is computed twice for it.
+        lanes[-1] = min(type.shape[-1], 2 * width if type.shape[-1] >= 16 * width else width)
+    elif others and type.shape[axis] < _SHORTEST_VECTORISED_ROW:
+        longest = max(others, key=type.shape.__getitem__)
+        lanes[others.index(longest)] = min(type.shape[longest], width)
+    return lanes
+
+
+@contextmanager
+def _blocks(builder: Builder, shape: Sequence[int], block: Sequence[int]) -> Iterator[Index]:
+    """One loop over the blocks that cover `shape`; gives each one's first index.
+
+    The last block along an axis is moved back to fit, and so repeats some of its neighbour's work.
+    """
+    counts = [-(-extent // size) for extent, size in zip(shape, block, strict=True)]
+    if math.prod(counts) == 1:
+        yield (constant(0),) * len(shape)
+        return
+    with builder.loop(math.prod(counts), independent=True) as step:
+        corner = []
+        for axis, (extent, size) in enumerate(zip(shape, block, strict=True)):
+            slower = apply("quotient", step, constant(math.prod(counts[axis + 1 :])))
+            start = apply("remainder", slower, constant(counts[axis])) * size
+            corner.append(_index_up_to(builder, start, extent - size))
+        yield tuple(corner)
+
+
+def _index_up_to(builder: Builder, value: Expr, limit: int) -> Expr:
+    """A register with known bounds, so that the reads and writes at it need no guards."""
+    if limit == 0:
+        return constant(0)
+    register = variable(INT64, 0, limit)
+    builder.emit(Assign([register], [apply("minimum", value, constant(limit))]))
+    return register
+
+
+def _emit_passes(builder: Builder, ends: _Rows, passes: Shape, lanes: Shape, dtype: DType) -> None:
+    length, done, source = math.prod(passes), 1, ends
+    for radix in passes:
+        target = ends if done * radix == length else _workspace(builder, length, lanes, dtype)
+        extents, (group, frequency, *lane) = _loops((length // (done * radix), done, *lanes))
+        first = group * done + frequency
+        inputs = [source.read(first + j * (length // radix), tuple(lane)) for j in range(radix)]
+        if done > 1:
+            twiddles = builder.literal(_twiddles(done, radix, real_dtype(dtype)))
+            for j in range(1, radix):
+                parts = (twiddles.read((constant(j - 1), constant(p), frequency)) for p in (0, 1))
+                inputs[j] = product(inputs[j], Complex(*parts))
+        stores: Block = []
+        for j, output in enumerate(butterfly(inputs)):
+            stores += target.write((group * radix + j) * done + frequency, tuple(lane), output)
+        builder.emit_kernel(extents, stores)
+        done, source = done * radix, target
+
+
+def _loops(shape: Shape) -> tuple[Shape, Index]:
+    """A kernel's extents and indices, with a loop for every axis that is longer than 1."""
+    extents: list[int] = []
+    indices = []
+    for extent in shape:
+        indices.append(loop_index(len(extents), extent) if extent > 1 else constant(0))
+        extents += [extent] if extent > 1 else []
+    return tuple(extents), tuple(indices)
+
+
+def _workspace(builder: Builder, length: int, lanes: Shape, dtype: DType) -> _Rows:
+    """Memory with the real parts apart from the imaginary ones, so that no pass shuffles them."""
+    real = real_dtype(dtype)
+    # The spare positions keep the two parts of an element out of the same cache set.
+    spare = _LANE_BYTES // real.itemsize
+    memory = builder.allocate(ArrayType((2, length + spare, *lanes), real))
+    reals, imaginaries = memory.row(constant(0)), memory.row(constant(1))
+
+    def read(position: Expr, lane: Index) -> Complex:
+        return Complex(reals.read((position, *lane)), imaginaries.read((position, *lane)))
+
+    def write(position: Expr, lane: Index, z: Complex) -> Block:
+        index = (position, *lane)
+        return reals.stores(index, z.real) + imaginaries.stores(index, z.imag)
+
+    return _Rows(read, write)
+
+
+@functools.lru_cache(maxsize=64)
+def _twiddles(done: int, radix: int, dtype: DType) -> NDArray:
+    """The factor of each butterfly input after the first, by input, part and frequency."""
+    roots = unit_roots(np.outer(range(1, radix), range(done)), done * radix)
+    return np.stack([roots.real, roots.imag], axis=1).astype(dtype)

@@ -1,0 +1,227 @@
+"""Unscaled discrete Fourier transforms along one axis.
+
+When compiled, real, very long and awkward transforms all expand into complex ones of moderate
+length with small prime factors. Those become kernels.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.trace import BatchAxis, Primitive
+from funcgrad.core.types import ArrayType, NDArray, Shape, complex_dtype, real_dtype
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.butterflies import unit_roots
+from funcgrad.loopir.stockham import fourier_transform, radices
+from funcgrad.loopir.values import Stored, Value
+from funcgrad.primitives.views import Linear
+
+__all__ = ["fast_length", "fft", "irfft", "multiply_along", "resize_axis", "rfft"]
+
+# The passes of a longer transform would not stay in the cache.
+_LONGEST_DIRECT_TRANSFORM = 2**15
+
+
+def _replaced(shape: Shape, axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def multiply_along(x: Array, table: NDArray, axis: int) -> Array:
+    """`x` times constants that run along its axes from `axis` on."""
+    axes = tuple(range(axis, axis + table.ndim))
+    return ops.multiply(x, ops.broadcast(Concrete(table.astype(x.dtype)), x.shape, axes))
+
+
+def resize_axis(x: Array, length: int, axis: int) -> Array:
+    """`x` cut off at `length`, or filled up to it with zeros."""
+    if length <= x.shape[axis]:
+        return ops.slice_axis(x, range(length), axis)
+    return ops.embed(x, _replaced(x.shape, axis, length), ops.whole_window(x.shape))
+
+
+def fast_length(least: int) -> int:
+    """The first length from `least` on that is a multiple of 8, with no prime factor above 5."""
+    bits = least.bit_length()
+    odd = (3**threes * 5**fives for threes, fives in itertools.product(range(bits), repeat=2))
+    return min((part << max(3, ((least - 1) // part).bit_length()) for part in odd), default=8)
+
+
+class _Transform(Linear):
+    def batch(self, batch_axis: BatchAxis, operands: Any, _: Any, **params: Any) -> Array:
+        return self.bind(*operands, **{**params, "axis": params["axis"] + 1})
+
+    def transposed(self, *args: Any, **params: Any) -> Array:
+        """(cotangent, operand's length) -> the operand's cotangent."""
+        raise NotImplementedError
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator, **params: Any) -> None:
+        axes = (params["axis"],)
+        mask = cotangent.mask_through(
+            lambda used: ops.restored(ops.reduce_max(used, axes), x.type, axes)
+        )
+        x.add(Cotangent(self.transposed(cotangent.value, x.type.shape[axes[0]], **params), mask))
+
+
+class _Complex(_Transform):
+    def infer(self, x: ArrayType, *, axis: int, inverse: bool) -> ArrayType:
+        assert x.dtype.kind == "c", x
+        return x
+
+    def evaluate(self, x: NDArray, *, axis: int, inverse: bool) -> NDArray:
+        return np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+
+    def transposed(self, cotangent: Array, length: int, *, axis: int, inverse: bool) -> Array:
+        # The matrix is symmetric, and cotangents pair with tangents without a conjugate.
+        return fft(cotangent, axis, inverse)
+
+    def expand(self, x: Array, *, axis: int, inverse: bool) -> Array | None:
+        if radices(x.shape[axis]) is None:
+            return _by_convolution(x, axis, inverse)
+        if x.shape[axis] > _LONGEST_DIRECT_TRANSFORM:
+            return _as_matrix(x, axis, inverse)
+        return None
+
+    def lower(self, builder: Builder, _: ArrayType, x: Value, *, axis: int, inverse: bool) -> Value:
+        return fourier_transform(builder, x, axis, inverse)
+
+
+def _by_convolution(x: Array, axis: int, inverse: bool) -> Array:
+    """Bluestein's method (1970): 2jk = j^2 + k^2 - (k - j)^2 makes the transform a convolution."""
+    length = x.shape[axis]
+    padded = fast_length(2 * length - 1)
+    squares = np.arange(length, dtype=np.int64) ** 2 % (2 * length)
+    chirp = unit_roots(-squares if inverse else squares, 2 * length)
+    kernel = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
+    spectrum = fft(resize_axis(multiply_along(x, chirp, axis), padded, axis), axis)
+    filtered = multiply_along(spectrum, np.fft.fft(kernel, norm="forward"), axis)
+    return multiply_along(resize_axis(fft(filtered, axis, True), length, axis), chirp, axis)
+
+
+def _as_matrix(x: Array, axis: int, inverse: bool) -> Array:
+    """The four-step method: transform the columns of a matrix, twist it, and transform its rows."""
+    length = x.shape[axis]
+    rows = next(count for count in range(math.isqrt(length), 0, -1) if length % count == 0)
+    columns = length // rows
+    first = fft(ops.reshape(x, _replaced(x.shape, axis, rows, columns)), axis, inverse)
+    powers = np.outer(np.arange(columns), np.arange(rows))
+    twist = unit_roots(-powers if inverse else powers, length)
+    twisted = multiply_along(ops.move_axis(first, axis, axis + 1), twist, axis)
+    return ops.reshape(fft(twisted, axis, inverse), x.shape)
+
+
+def _multiplicities(length: int) -> NDArray:
+    """How many of the frequencies of a real signal each non-negative one stands for."""
+    return np.where(2 * np.arange(length // 2 + 1) % length == 0, 1.0, 2.0)
+
+
+def _inner_frequencies(spectrum: Array, half: int, axis: int) -> tuple[Array, Array]:
+    """The frequencies between 0 and `half`, and the conjugates of the same in reverse."""
+    mirrored = ops.slice_axis(spectrum, range(half - 1, 0, -1), axis)
+    return ops.slice_axis(spectrum, range(1, half), axis), ops.conjugate(mirrored)
+
+
+def _can_halve(length: int) -> bool:
+    """Whether a real transform is done as a complex one, of its even plus i times its odd part."""
+    return length % 2 == 0 and length > 2
+
+
+class _Real(_Transform):
+    def infer(self, x: ArrayType, *, axis: int) -> ArrayType:
+        assert x.dtype.kind == "f", x
+        return ArrayType(_replaced(x.shape, axis, x.shape[axis] // 2 + 1), complex_dtype(x.dtype))
+
+    def evaluate(self, x: NDArray, *, axis: int) -> NDArray:
+        return np.fft.rfft(x, axis=axis)
+
+    def transposed(self, cotangent: Array, length: int, *, axis: int) -> Array:
+        weighted = multiply_along(ops.conjugate(cotangent), 1 / _multiplicities(length), axis)
+        return irfft(weighted, length, axis)
+
+    def expand(self, x: Array, *, axis: int) -> Array:
+        length = x.shape[axis]
+        half = length // 2
+        if not _can_halve(length):
+            return resize_axis(fft(ops.make_complex(x, 0), axis), half + 1, axis)
+        even, odd = (ops.slice_axis(x, range(start, length, 2), axis) for start in (0, 1))
+        packed = fft(ops.make_complex(even, odd), axis)
+        inner, mirrored = _inner_frequencies(packed, half, axis)
+        weights = (1 - 1j * unit_roots(np.arange(1, half), length)) / 2
+        inner = ops.add(mirrored, multiply_along(ops.subtract(inner, mirrored), weights, axis))
+        first = ops.slice_axis(packed, range(1), axis)
+        lowest, highest = (
+            ops.make_complex(combine(ops.real(first), ops.imag(first)), 0)
+            for combine in (ops.add, ops.subtract)
+        )
+        return ops.concatenate([lowest, inner, highest], axis)
+
+
+class _InverseReal(_Transform):
+    def infer(self, x: ArrayType, *, length: int, axis: int) -> ArrayType:
+        assert x.dtype.kind == "c" and x.shape[axis] == length // 2 + 1, (x, length)
+        return ArrayType(_replaced(x.shape, axis, length), real_dtype(x.dtype))
+
+    def evaluate(self, x: NDArray, *, length: int, axis: int) -> NDArray:
+        return np.fft.irfft(x, length, axis, norm="forward")
+
+    def transposed(self, cotangent: Array, _: int, *, length: int, axis: int) -> Array:
+        return multiply_along(ops.conjugate(rfft(cotangent, axis)), _multiplicities(length), axis)
+
+    def expand(self, x: Array, *, length: int, axis: int) -> Array:
+        half = length // 2
+        lowest, highest = (ops.real(ops.slice_axis(x, range(k, k + 1), axis)) for k in (0, half))
+        if not _can_halve(length):
+            rest = ops.slice_axis(x, range(1, half + 1), axis)
+            cleaned = ops.concatenate([ops.make_complex(lowest, 0), rest], axis)
+            weighted = multiply_along(cleaned, _multiplicities(length), axis)
+            return ops.real(fft(resize_axis(weighted, length, axis), axis, True))
+        inner, mirrored = _inner_frequencies(x, half, axis)
+        weights = 1j * unit_roots(-np.arange(1, half), length)
+        odd = multiply_along(ops.subtract(inner, mirrored), weights, axis)
+        first = ops.make_complex(ops.add(lowest, highest), ops.subtract(lowest, highest))
+        packed = ops.concatenate([first, ops.add(ops.add(inner, mirrored), odd)], axis)
+        rows = ops.move_axis(fft(packed, axis, True), axis, x.ndim - 1)
+        return ops.move_axis(_interleave.bind(rows), x.ndim - 1, axis)
+
+
+class _Interleave(Primitive):
+    """Each real part followed by its imaginary part, along the last axis. Only `expand` makes it."""
+
+    def infer(self, x: ArrayType) -> ArrayType:
+        return ArrayType((*x.shape[:-1], 2 * x.shape[-1]), real_dtype(x.dtype))
+
+    def evaluate(self, x: NDArray) -> NDArray:
+        return np.ascontiguousarray(x).view(real_dtype(x.dtype))
+
+    def lower(self, builder: Builder, type: ArrayType, x: Value) -> Value:
+        stored = builder.contiguous(x)
+        return Stored(type, stored.buffer, offset=stored.offset * 2)
+
+
+_complex = _Complex("fft")
+_real = _Real("rfft")
+_inverse_real = _InverseReal("irfft")
+_interleave = _Interleave("interleave")
+
+
+def fft(x: Array, axis: int, inverse: bool = False) -> Array:
+    """The transform of complex values. `inverse` changes only the sign of the exponent."""
+    return _complex.bind(x, axis=axis, inverse=inverse) if x.size and x.shape[axis] > 1 else x
+
+
+def rfft(x: Array, axis: int) -> Array:
+    """The non-negative frequencies of real values."""
+    return _real.bind(x, axis=axis) if x.size else ops.zeros(_real.infer(x.type, axis=axis))
+
+
+def irfft(x: Array, length: int, axis: int) -> Array:
+    """`length` times the real signal that has these `length // 2 + 1` frequencies."""
+    if not x.size:
+        return ops.zeros(_inverse_real.infer(x.type, length=length, axis=axis))
+    return _inverse_real.bind(x, length=length, axis=axis)
