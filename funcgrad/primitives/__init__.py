@@ -7,6 +7,7 @@ from funcgrad.primitives.arithmetic import *
 from funcgrad.primitives.collectives import *
 from funcgrad.primitives.contraction import *
 from funcgrad.primitives.conversion import *
+from funcgrad.primitives.correlation import *
 from funcgrad.primitives.cumulative import *
 from funcgrad.primitives.fourier import *
 from funcgrad.primitives.identities import *
