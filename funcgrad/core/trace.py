@@ -41,6 +41,8 @@ class Primitive:
     fallible = False
     # Whether it only rearranges its operands, and so compiles to index arithmetic.
     is_view = False
+    # Whether its result is some of the elements of its first operand.
+    selects_elements = False
 
     def __init__(self, name: str):
         assert name not in self.registry, name
@@ -89,6 +91,10 @@ class Primitive:
     def lower(self, *args: Any, **params: Any) -> Any:
         """(builder, result type, *operand values) -> its value in the loop IR."""
         raise NotImplementedError(self)
+
+    def updated_operands(self, operands: Sequence[Any], params: Params) -> Sequence[Any]:
+        """Those operands whose memory its compiled code would like to take over."""
+        return ()
 
     def split(self, trace: Any, operands: Sequence[Array], params: Params) -> list[Array]:
         """Compute now what known operands determine, and record the rest in `trace`."""

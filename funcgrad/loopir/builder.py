@@ -103,10 +103,8 @@ class Builder:
         self.emit_kernel(extents, [statement for index in indices for statement in body(index)])
 
     def emit_kernel(self, extents: Shape, statements: Block) -> None:
-        if extents and statements:
-            self.emit(Kernel(extents, statements, [self.source]))
-        else:
-            self.emit(*statements)
+        if statements:
+            self.emit(Kernel(extents, statements))
 
     def check(self, condition: Expr, culprit: Expr, error: str, what: str, fix: str) -> Block:
         if is_constant(condition, True):
@@ -132,28 +130,25 @@ class Builder:
         if isinstance(value, Stored) and value.is_contiguous:
             return value
         if value not in self._copies:
-            self._copies[value] = self._written_out(value)
+            self._copies[value] = self.copied(value)
         return self._copies[value]
 
-    def _written_out(self, value: Value) -> Stored:
+    def copied(self, value: Value) -> Stored:
+        """The value in a new buffer."""
         target = self.allocate(value.type)
         self.assign(target, value)
         return target
 
     def reusable(self, value: Value, indexed: bool = False) -> Value:
-        """The value in a form that a nested block can read often, at run-time indices if `indexed`."""
+        """The value in a form that a nested block can read often; `indexed`, by its step too."""
         if isinstance(value, Registers):
             return value.stored() if indexed else value
-        return (
-            value
-            if value.cost <= 1 or (not value.loads and value.cost <= 8)
-            else self.stored(value)
-        )
+        return value if value.cost <= 1 or value.is_index_arithmetic else self.stored(value)
 
     def whole(self, value: Value) -> Stored:
         """The value as the only thing in a buffer, ready for a `Move`."""
         stored = self.contiguous(value)
-        return stored if stored.is_whole_buffer else self._written_out(stored)
+        return stored if stored.is_whole_buffer else self.copied(stored)
 
     def writable(self, value: Value, role: str = "temporary") -> Stored:
         """A private row-major copy. It takes over the value's memory if nothing else needs it."""
@@ -174,7 +169,7 @@ class Builder:
             return value
         elements = map(value.read, kernel_indices(value.shape)[1])
         used = resources_in(walk(part for element in elements for part in scalars.parts(element)))
-        return self._written_out(value) if other.buffer in used else value
+        return self.copied(value) if other.buffer in used else value
 
     def in_registers(self, value: Value) -> Registers:
         """Evaluate a small value here, once."""
@@ -205,8 +200,8 @@ class Builder:
             numbers = np.array([part.data for part in value.parts], real_dtype(value.type.dtype))
             return self._table(value.type, numbers)
         target = self.allocate(value.type)
-        for index, element in zip(np.ndindex(value.shape), value.elements, strict=True):
-            block.extend(target.stores(constant_index(index), element))
+        pairs = zip(map(constant_index, np.ndindex(value.shape)), value.elements, strict=True)
+        block.append(Kernel((), [store for pair in pairs for store in target.stores(*pair)]))
         return target
 
     def _table(self, type: ArrayType, contents: NDArray) -> Stored:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -156,11 +156,13 @@ class Check(Statement):
 
 @dataclass(eq=False)
 class Kernel(Statement):
-    """A perfect nest of loops whose iterations may run in any order, scatters aside."""
+    """A perfect nest of loops whose iterations may run in any order, scatters aside.
+
+    An iteration evaluates all its expressions before it writes. With no loops it runs once.
+    """
 
     extents: tuple[int, ...]
     body: Block
-    sources: list[Source] = field(default_factory=list)
 
     @property
     def indices(self) -> list[Expr]:

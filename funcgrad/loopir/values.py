@@ -65,6 +65,11 @@ class Value:
     def shape(self) -> Shape:
         return self.type.shape
 
+    @property
+    def is_index_arithmetic(self) -> bool:
+        """Such a value is never stored: it is cheap, and may show that a gather is contiguous."""
+        return not self.loads and self.cost <= 8
+
     def read(self, index: Index) -> Element:
         raise NotImplementedError
 

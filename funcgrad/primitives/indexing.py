@@ -17,7 +17,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
 from funcgrad.core.pruning import present
-from funcgrad.core.trace import BatchAxis, Primitive, Tangent, not_linear_error
+from funcgrad.core.trace import BatchAxis, Params, Primitive, Tangent, not_linear_error
 from funcgrad.core.types import BOOL, INT64, ArrayType, Axes, NDArray, Shape, other_axes, without
 from funcgrad.loopir import scalars
 from funcgrad.loopir.builder import Builder
@@ -68,6 +68,7 @@ def _with_example_index(
 
 class _Gather(Primitive):
     cost = 2
+    selects_elements = True
 
     def infer(self, x: ArrayType, *indices: ArrayType, axes: Axes) -> ArrayType:
         assert {*indices} == {indices[0].with_dtype(INT64)}, indices
@@ -178,6 +179,9 @@ class _Scatter(Primitive):
         else:
             update = ops.move_axis(update, 0, indices[0].ndim)
         return self.bind(x, update, *indices, **{**params, "axes": axes})
+
+    def updated_operands(self, operands: Sequence[Any], params: Params) -> Sequence[Any]:
+        return operands[:1]
 
     def lower(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
 from funcgrad.core.pruning import present
-from funcgrad.core.trace import BatchAxis
+from funcgrad.core.trace import BatchAxis, Params
 from funcgrad.core.types import BOOL, ArrayType, NDArray, Shape
 from funcgrad.loopir.builder import Builder
 from funcgrad.loopir.scalars import Element, choose
@@ -41,6 +42,8 @@ def _covers_much(part: ArrayType, whole: ArrayType) -> bool:
 
 
 class _Slice(View):
+    selects_elements = True
+
     def infer(self, x: ArrayType, *, window: Window) -> ArrayType:
         return x.with_shape(tuple(map(len, window)))
 
@@ -95,6 +98,9 @@ class _UpdateSlice(View):
     def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, window: Window) -> Array:
         x, update = ops.all_batched(axis, operands, batched)
         return update_window(x, update, (range(axis.size), *window))
+
+    def updated_operands(self, operands: Sequence[Any], params: Params) -> Sequence[Any]:
+        return operands[:1]
 
     def lower(
         self, builder: Builder, type: ArrayType, x: Value, update: Value, *, window: Window

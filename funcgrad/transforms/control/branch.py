@@ -49,6 +49,8 @@ class _Contribution(NamedTuple):
 
 
 class _Branch(HigherOrder):
+    repeats_body = False
+
     def __call__(
         self,
         index: Array,
@@ -71,6 +73,9 @@ class _Branch(HigherOrder):
 
     def varying_operands(self, params: Params) -> int:
         return 0
+
+    def always_runs(self, params: Params) -> bool:
+        return False
 
     def evaluate(self, *values: NDArray, programs: Bodies) -> list[NDArray]:
         return interpret(programs[values[0]], values)

@@ -76,6 +76,8 @@ class StagedLoop(NamedTuple):
 
 
 class Loop(HigherOrder):
+    repeats_body = True
+
     def stage(
         self,
         control: Array,
@@ -112,6 +114,9 @@ class Loop(HigherOrder):
     def varying_operands(self, params: Params) -> int:
         """How many operands, at the end, differ from step to step."""
         return params["carries"] + params["sequences"]  # type: ignore[no-any-return]
+
+    def updated_operands(self, operands: Sequence[Any], params: Params) -> Sequence[Any]:
+        return parts_of(operands, params).carry
 
     def always_runs(self, params: Params) -> bool:
         return False

@@ -1,0 +1,1 @@
+"""Internal: one package for each kind of device, behind the interface in `core.backend`."""

@@ -1,0 +1,1 @@
+"""Internal: turns a Program into fused loops with planned memory. It knows no device."""

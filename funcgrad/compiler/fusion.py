@@ -1,0 +1,151 @@
+"""Joins kernels that have the same loops, so that they pass values in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from funcgrad.loopir.expression import Expr, Substitution, is_constant, load
+from funcgrad.loopir.statements import (
+    Block,
+    Buffer,
+    Call,
+    Check,
+    For,
+    Kernel,
+    Move,
+    Scatter,
+    Statement,
+    Store,
+    Write,
+    all_expressions,
+    all_statements,
+    reads,
+    writes,
+)
+
+# These bound the search for a partner and the size of a body, which keeps compiling linear.
+_FARTHEST_PARTNER = 200
+_MOST_ATTEMPTS = 6
+_LARGEST_BODY = 3000
+# Read by checks and written by loops and calls, which thus never run on unchecked indices.
+_ORDER = "order"
+
+
+def fuse(block: Block) -> Block:
+    groups: list[_Group] = []
+    for statement in block:
+        for nested in statement.blocks():
+            if not isinstance(statement, Kernel):
+                nested[:] = fuse(nested)
+        group = _Group(statement)
+        if not _join_an_earlier(groups, group):
+            groups.append(group)
+    return [group.statement for group in groups]
+
+
+class _Accesses:
+    def __init__(self, read: Iterable[Hashable] = (), written: Iterable[Hashable] = ()):
+        self.read = set(read)
+        self.written = set(written)
+
+    def conflicts_with(self, other: _Accesses) -> bool:
+        return not (
+            self.written.isdisjoint(other.read)
+            and self.written.isdisjoint(other.written)
+            and self.read.isdisjoint(other.written)
+        )
+
+    def include(self, other: _Accesses) -> None:
+        self.read |= other.read
+        self.written |= other.written
+
+
+class _Group(_Accesses):
+    """A statement with all that it touches. A kernel's group grows as others join it."""
+
+    def __init__(self, statement: Statement):
+        super().__init__(reads([statement]), writes([statement]))
+        self.statement = statement
+        for inner in all_statements([statement]):
+            if isinstance(inner, Check):
+                self.read.add(_ORDER)
+            elif isinstance(inner, For | Call):
+                self.written.add(_ORDER)
+            elif isinstance(inner, Move) and inner.source.planned:
+                # It is free only while the other readers of its source stay in front of it.
+                self.written.add(inner.source)
+        self.extents = statement.extents if isinstance(statement, Kernel) else ()
+        self.body = statement.body if isinstance(statement, Kernel) else []
+        expressions = list(all_expressions(self.body))
+        self.size = len(expressions)
+        self.loads = [expression for expression in expressions if expression.op == "load"]
+        self.loaded = {expression.data for expression in self.loads}
+
+    def stored_values(self) -> dict[Expr, Expr]:
+        """What a load gives after this kernel, for the elements that the same iteration wrote."""
+        return {
+            load(store.buffer, store.offset, store.guard): store.value
+            for store in self.body
+            if isinstance(store, Store)
+            and is_constant(store.guard, True)
+            and store.buffer not in self.loaded
+        }
+
+    def can_take(self, later: _Group) -> bool:
+        if self.size + later.size > _LARGEST_BODY or not self.loaded.isdisjoint(later.written):
+            return False
+        if not _only_alike_scatters(self.body + later.body, self.written & later.written):
+            return False
+        known = self.stored_values()
+        return all(each in known for each in later.loads if each.data in self.written)
+
+    def shares_memory_with(self, later: _Group) -> bool:
+        touched = (self.read | self.written) & (later.read | later.written)
+        return any(isinstance(resource, Buffer) for resource in touched)
+
+    def take(self, later: _Group) -> None:
+        forward = Substitution(self.stored_values())
+        self.body += [statement.rewritten(forward) for statement in later.body]
+        self.loaded |= later.loaded - self.written
+        self.size += later.size
+        self.include(later)
+
+
+def _only_alike_scatters(body: Block, buffers: set[Hashable]) -> bool:
+    """Whether the writes to `buffers` may be interleaved."""
+    shared = [each for each in body if isinstance(each, Write) and each.buffer in buffers]
+    kinds = {each.operation if isinstance(each, Scatter) else "set" for each in shared}
+    return len(kinds) <= 1 and "set" not in kinds
+
+
+def _join_an_earlier(groups: list[_Group], kernel: _Group) -> bool:
+    if not kernel.extents:
+        return False
+    nearest_first = range(len(groups) - 1, max(len(groups) - _FARTHEST_PARTNER, 0) - 1, -1)
+    partners = [
+        position
+        for position in nearest_first
+        if groups[position].extents == kernel.extents
+        and groups[position].shares_memory_with(kernel)
+    ]
+    return any(_join(groups, position, kernel) for position in partners[:_MOST_ATTEMPTS])
+
+
+def _join(groups: list[_Group], position: int, kernel: _Group) -> bool:
+    """Join, if each statement in between can go either before or after the joined kernel."""
+    partner = groups[position]
+    if not partner.can_take(kernel):
+        return False
+    before, after = [], []
+    waiting = _Accesses(partner.read, partner.written)
+    for group in groups[position + 1 :]:
+        if not group.conflicts_with(waiting):
+            before.append(group)
+        elif group.conflicts_with(kernel):
+            return False
+        else:
+            after.append(group)
+            waiting.include(group)
+    partner.take(kernel)
+    groups[position:] = [*before, partner, *after]
+    return True

@@ -1,0 +1,104 @@
+"""Lowers a simplified program to the loop IR, deciding which values get memory.
+
+A value is a formula until there is a reason to store it. Storing is never final: fusion removes
+the buffer again if its readers end up in the kernel that writes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from funcgrad.compiler.dead_code import remove_dead_code
+from funcgrad.compiler.fusion import fuse
+from funcgrad.compiler.usage import Usage, reads_before_updates
+from funcgrad.core.program import Atom, Equation, Literal, Program, Var
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.statements import Buffer, Routine
+from funcgrad.loopir.values import Computed, Stored, Value, is_small
+
+# Formulas are read by recursion, which must stay far from Python's limit.
+_DEEPEST_FORMULA = 32
+# A dearer formula is not repeated in the code, however seldom each copy would run.
+_LARGEST_REPEATED_COST = 30
+
+
+def lower_program(program: Program) -> Routine:
+    """The program as fused kernels. Call it inside an `expression_scope`."""
+    builder = _Lowering()
+    inputs = [builder.allocate(type, "input") for type in program.input_types]
+    outputs = [builder.output(value) for value in builder.inline(program, inputs)]
+    body = remove_dead_code(fuse(builder.block))
+    return Routine([value.buffer for value in inputs], outputs, body)
+
+
+def _storing_cost(nbytes: int) -> int:
+    """Of writing an element and reading it back, in additions, by the cache level it fits."""
+    return 3 if nbytes <= 16 << 10 else 6 if nbytes <= 1 << 20 else 16
+
+
+class _Lowering(Builder):
+    def inline(self, program: Program, arguments: Sequence[Value]) -> list[Value]:
+        usage, source = Usage(program), self.source
+        values: dict[Atom, Value] = {}
+        for variable, argument in zip(program.inputs, arguments, strict=True):
+            argument.exclusive = False
+            wanted = is_small(variable.type) and usage.uses[variable]
+            values[variable] = self.in_registers(argument) if wanted else argument
+
+        def read(atom: Atom) -> Value:
+            return self.literal(atom.value) if isinstance(atom, Literal) else values[atom]
+
+        for equation in reads_before_updates(program):
+            self.source = equation.source
+            results = self._lowered(equation, [read(atom) for atom in equation.inputs])
+            for variable, value in zip(equation.outputs, results, strict=True):
+                assert value.type == variable.type, (equation.primitive, value.type, variable.type)
+                values[variable] = self._settled(value, variable, equation, usage)
+        self.source = source
+        return [read(atom) for atom in program.outputs]
+
+    def _lowered(self, equation: Equation, operands: Sequence[Value]) -> list[Value]:
+        primitive, types = equation.primitive, [variable.type for variable in equation.outputs]
+        if not any(type.size for type in types) and not equation.effects:
+            return [self.registers(type, []) for type in types]
+        expected = types if primitive.multiple_results else types[0]
+        return primitive.listed(primitive.lower(self, expected, *operands, **equation.params))
+
+    def _settled(self, value: Value, variable: Var, equation: Equation, usage: Usage) -> Value:
+        """The form in which later equations see a result."""
+        if is_small(value.type):
+            return self.in_registers(value)
+        if _is_part_of_updated_array(equation, usage):
+            return self.copied(value)
+        if usage.uses[variable] > 1:
+            value.exclusive = False
+        if isinstance(value, Computed) and _worth_storing(value, variable, usage):
+            return self.stored(value)
+        return value
+
+    def output(self, value: Value) -> Buffer:
+        """The buffer that the caller receives, which is the value's own if it can be."""
+        if isinstance(value, Stored) and value.is_whole_buffer and value.buffer.role == "temporary":
+            value.buffer.role = "output"
+            return value.buffer
+        target = self.allocate(value.type, "output")
+        self.assign(target, value)
+        return target.buffer
+
+
+def _is_part_of_updated_array(equation: Equation, usage: Usage) -> bool:
+    """Reading such a part lazily would keep the old array alive, and so force a copy of it all."""
+    if not equation.primitive.selects_elements or equation.inputs[0] not in usage.updated:
+        return False
+    return 4 * equation.outputs[0].type.size < equation.inputs[0].type.size
+
+
+def _worth_storing(value: Computed, variable: Var, usage: Usage) -> bool:
+    if value.depth > _DEEPEST_FORMULA:
+        return True
+    if value.is_index_arithmetic:
+        return False
+    if usage.readers[variable] > 1 and value.cost > _LARGEST_REPEATED_COST:
+        return True
+    repeated_work = (usage.evaluations[variable] - 1) * (value.cost - 1)
+    return repeated_work > _storing_cost(value.type.nbytes)

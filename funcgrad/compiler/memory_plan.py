@@ -1,0 +1,146 @@
+"""Gives each temporary buffer a slot of memory, and finds the moves that need no copy.
+
+A slot holds the address of a block. Buffers that are never alive together share a slot, and a
+move from a buffer that is not needed again swaps the addresses in two slots. Swaps stay among
+buffers of one size class, so all blocks of a class are equally large.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from funcgrad.loopir.expression import walk
+from funcgrad.loopir.statements import (
+    Block,
+    Buffer,
+    For,
+    Kernel,
+    Move,
+    Resource,
+    Statement,
+    Switch,
+    reads,
+    resources_in,
+    writes,
+)
+
+
+@dataclass(eq=False)
+class Slot:
+    nbytes: int
+
+
+class MemoryPlan:
+    """Attributes:
+    slots: the slot of each planned buffer.
+    swaps: the moves that may swap addresses.
+    """
+
+    def __init__(self, block: Block):
+        self._position = 0
+        self._first: dict[Buffer, int] = {}
+        self._last: dict[Buffer, int] = {}
+        self._loops: dict[For, tuple[range, list[Buffer]]] = {}
+        self._number(block)
+        self._locals = {loop: self._local_buffers(loop) for loop in self._loops}
+        self._exposed: dict[For, set[Buffer]] = {}
+        self.swaps: set[Move] = set()
+        self._live_before(block, set())
+        self.slots = self._assign_slots()
+
+    def local_to(self, loop: For) -> list[Buffer]:
+        """The buffers that live within one step of the loop."""
+        return self._locals[loop]
+
+    def _number(self, block: Block) -> dict[Buffer, None]:
+        """Note the first and last statement that mentions each buffer; return those buffers."""
+        found: dict[Buffer, None] = {}
+        for statement in block:
+            start = self._position = self._position + 1
+            mentioned = dict.fromkeys(_planned([*_read_by(statement), *_written_by(statement)]))
+            for buffer in mentioned:
+                self._first.setdefault(buffer, start)
+                self._last[buffer] = start
+            for nested in () if isinstance(statement, Kernel) else statement.blocks():
+                mentioned |= self._number(nested)
+            if isinstance(statement, For):
+                self._loops[statement] = range(start + 1, self._position + 1), list(mentioned)
+            found |= mentioned
+        return found
+
+    def _local_buffers(self, loop: For) -> list[Buffer]:
+        span, mentioned = self._loops[loop]
+        return [b for b in mentioned if self._first[b] in span and self._last[b] in span]
+
+    def _live_before(self, block: Block, live_after: set[Buffer]) -> set[Buffer]:
+        """The buffers whose contents matter at the block's start. Also decides its swaps."""
+        live = set(live_after)
+        for statement in reversed(block):
+            if isinstance(statement, Move):
+                self._decide(statement, live)
+                live.discard(statement.target)
+            elif isinstance(statement, Switch):
+                live = set().union(*(self._live_before(each, live) for each in statement.branches))
+            elif isinstance(statement, For):
+                live |= self._read_at_each_step(statement)
+                self._live_before(statement.body, live)
+            live.update(_planned(_read_by(statement)))
+        return live
+
+    def _read_at_each_step(self, loop: For) -> set[Buffer]:
+        if loop not in self._exposed:
+            self._exposed[loop] = self._live_before(loop.body, set()) - set(self._locals[loop])
+        return self._exposed[loop]
+
+    def _decide(self, move: Move, live: set[Buffer]) -> None:
+        # A move in a loop is seen more than once, and last with all that is really live.
+        if move.source.planned and move.target.planned and move.source not in live:
+            self.swaps.add(move)
+        else:
+            self.swaps.discard(move)
+
+    def _lifetimes(self) -> dict[Buffer, tuple[int, int]]:
+        lifetimes = {buffer: (first, self._last[buffer]) for buffer, first in self._first.items()}
+        for loop, (span, mentioned) in self._loops.items():
+            for buffer in set(mentioned) - set(self._locals[loop]):
+                first, last = lifetimes[buffer]
+                lifetimes[buffer] = min(first, span.start - 1), max(last, span.stop - 1)
+        return lifetimes
+
+    def _assign_slots(self) -> dict[Buffer, Slot]:
+        classes: defaultdict[int, list[Buffer]] = defaultdict(list)
+        lifetimes = self._lifetimes()
+        for buffer in sorted(lifetimes, key=lifetimes.__getitem__):
+            classes[_size_class(buffer.nbytes)].append(buffer)
+        slots = {}
+        for buffers in classes.values():
+            nbytes = max(buffer.nbytes for buffer in buffers)
+            by_release: list[tuple[int, int, Slot]] = []
+            for number, buffer in enumerate(buffers):
+                first, last = lifetimes[buffer]
+                reusable = by_release and by_release[0][0] < first
+                slots[buffer] = heapq.heappop(by_release)[2] if reusable else Slot(nbytes)
+                heapq.heappush(by_release, (last, number, slots[buffer]))
+        return slots
+
+
+def _size_class(nbytes: int) -> int:
+    """Sizes within a factor of about 1.4 share a class."""
+    return (nbytes * nbytes).bit_length()
+
+
+def _planned(resources: Iterable[Resource]) -> list[Buffer]:
+    return [each for each in resources if isinstance(each, Buffer) and each.planned]
+
+
+def _read_by(statement: Statement) -> Iterable[Resource]:
+    if isinstance(statement, Kernel):
+        return reads([statement])
+    return [*statement.buffers_read(), *resources_in(walk(statement.expressions()))]
+
+
+def _written_by(statement: Statement) -> Iterable[Resource]:
+    return writes([statement]) if isinstance(statement, Kernel) else statement.targets()

@@ -1,0 +1,128 @@
+"""Rules that replace an operation by cheaper ones. Each changes no bit of the result.
+
+A rule takes the operation and returns its result, or None to decline.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.staging import StagedTracer
+from funcgrad.core.trace import Params, Primitive
+from funcgrad.core.types import Axes
+from funcgrad.primitives.elementwise import Elementwise
+
+
+class Operation(NamedTuple):
+    primitive: Primitive
+    operands: Sequence[Array]
+    params: Params
+
+
+Rule = Callable[[Operation], Array | None]
+_RULES: list[tuple[Primitive | type[Primitive], Rule]] = []
+
+
+def rewrites(target: Primitive | type[Primitive]) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.append((target, rule))
+        return rule
+
+    return register
+
+
+def rewritten(operation: Operation) -> Array | None:
+    primitive = operation.primitive
+    for target, rule in _RULES:
+        applies = isinstance(primitive, target) if isinstance(target, type) else primitive is target
+        if applies and (result := rule(operation)) is not None:
+            return result
+    return None
+
+
+def made_by(primitive: Primitive, x: Array) -> Operation | None:
+    """The operation that made `x`, if it is one of `primitive`."""
+    producer = x.trace.producers.get(x.variable) if isinstance(x, StagedTracer) else None
+    return producer if producer is not None and producer.primitive is primitive else None
+
+
+def _before_broadcast(x: Array) -> tuple[Array, Axes]:
+    """The array that `x` repeats, and the axes of `x` along which it varies."""
+    inner = made_by(ops.broadcast_primitive, x)
+    return (x, tuple(range(x.ndim))) if inner is None else (inner.operands[0], inner.params["axes"])
+
+
+@rewrites(ops.broadcast_primitive)
+def merge_broadcasts(operation: Operation) -> Array | None:
+    """broadcast(broadcast(x)) -> broadcast(x)"""
+    source, axes = _before_broadcast(operation.operands[0])
+    if source is operation.operands[0]:
+        return None
+    outer = operation.params["axes"]
+    return ops.broadcast(source, operation.params["shape"], tuple(outer[axis] for axis in axes))
+
+
+@rewrites(ops.transpose_primitive)
+def merge_transposes(operation: Operation) -> Array | None:
+    """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
+    inner = made_by(ops.transpose_primitive, operation.operands[0])
+    if inner is None:
+        return None
+    axes = tuple(inner.params["axes"][axis] for axis in operation.params["axes"])
+    return ops.transpose(inner.operands[0], axes)
+
+
+@rewrites(ops.reshape_primitive)
+def merge_reshapes(operation: Operation) -> Array | None:
+    """reshape(reshape(x)) -> reshape(x)"""
+    inner = made_by(ops.reshape_primitive, operation.operands[0])
+    return None if inner is None else ops.reshape(inner.operands[0], operation.params["shape"])
+
+
+@rewrites(ops.transpose_primitive)
+def transpose_before_broadcast(operation: Operation) -> Array | None:
+    """transpose(broadcast(x)) -> broadcast(transpose(x))"""
+    (x,), order = operation.operands, operation.params["axes"]
+    source, axes = _before_broadcast(x)
+    if source is x:
+        return None
+    moved = ops.transpose(source, tuple(axes.index(axis) for axis in order if axis in axes))
+    positions = tuple(position for position, axis in enumerate(order) if axis in axes)
+    return ops.broadcast(moved, tuple(x.shape[axis] for axis in order), positions)
+
+
+@rewrites(ops.slice_primitive)
+def slice_before_broadcast(operation: Operation) -> Array | None:
+    """slice(broadcast(x)) -> broadcast(slice(x))"""
+    (x,), window = operation.operands, operation.params["window"]
+    source, axes = _before_broadcast(x)
+    if source is x:
+        return None
+    part = ops.read_window(source, tuple(window[axis] for axis in axes))
+    return ops.broadcast(part, tuple(map(len, window)), axes)
+
+
+@rewrites(ops.reshape_primitive)
+def reshape_of_one_number(operation: Operation) -> Array | None:
+    """reshape(broadcast(scalar)) -> broadcast(scalar)"""
+    source, _ = _before_broadcast(operation.operands[0])
+    return None if source.shape else ops.broadcast(source, operation.params["shape"], ())
+
+
+@rewrites(Elementwise)
+def compute_before_broadcast(operation: Operation) -> Array | None:
+    """f(broadcast(x), broadcast(y)) -> broadcast(f(x, y)), along axes where no operand varies."""
+    shape = max((x.shape for x in operation.operands), key=len)
+    sources = [_before_broadcast(x) for x in operation.operands]
+    varying = tuple(sorted({axis for _, axes in sources for axis in axes}))
+    if len(varying) == len(shape) or 0 in shape:
+        return None
+    smaller = tuple(shape[axis] for axis in varying)
+    operands = [
+        ops.broadcast(source, smaller, tuple(map(varying.index, axes))) if axes else source
+        for source, axes in sources
+    ]
+    return ops.broadcast(operation.primitive.bind(*operands, **operation.params), shape, varying)

@@ -1,0 +1,144 @@
+"""Retraces a program into the form that is compiled.
+
+Calls and composite primitives are expanded, rewrite rules applied, repeated operations shared,
+and what a loop computes from its constants alone is moved in front of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from funcgrad.compiler.fingerprint import parameter_text
+from funcgrad.compiler.multiply_add import with_multiply_adds
+from funcgrad.compiler.rewrites import Operation, rewritten
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.config import disable_jit
+from funcgrad.core.program import Program, Var
+from funcgrad.core.pruning import without_dead_code
+from funcgrad.core.staging import StagingTrace, share_captured
+from funcgrad.core.trace import EVALUATION, Params, Primitive, under
+from funcgrad.core.types import NDArray
+from funcgrad.loopir.values import is_small
+
+
+def simplify(program: Program, embed_numbers: bool) -> tuple[Program, list[NDArray]]:
+    """An equivalent program, and the constants that it takes after its own arguments.
+
+    Large constants always become arguments. Without `embed_numbers` nearly all do, so that
+    programs which differ only in their numbers become the same.
+    """
+    with under(EVALUATION), disable_jit(False), _Outermost(embed_numbers) as trace:
+        results = without_dead_code(program)(*map(trace.new_input, program.input_types))
+        results = [trace.lifted(result) for result in results]
+    simplified, _ = trace.finish(results)
+    return with_multiply_adds(without_dead_code(simplified)), trace.constants
+
+
+class _Simplifier(StagingTrace):
+    def __init__(self) -> None:
+        super().__init__("jit")
+        self.producers: dict[Var, Operation] = {}
+        self._results: dict[Hashable, list[Array]] = {}
+
+    def lifted(self, x: Array) -> Array:
+        """`x`, or the argument that stands for it if it is a constant that is not embedded."""
+        raise NotImplementedError
+
+    def moves_out(self, operation: Operation) -> bool:
+        return False
+
+    def process(
+        self, primitive: Primitive, operands: Sequence[Array], params: Params
+    ) -> list[Array]:
+        expanded = primitive.expand(*operands, **params)
+        if expanded is not None:
+            return primitive.listed(expanded)
+        return self.simplified(Operation(primitive, [self.lifted(x) for x in operands], params))
+
+    def simplified(self, operation: Operation) -> list[Array]:
+        if operation.primitive.effects(operation.params):
+            return self._recorded(operation)
+        if self.moves_out(operation):
+            assert isinstance(self.parent, _Simplifier)
+            with under(self.parent):
+                return self.parent.simplified(operation)
+        key = self._key(operation)
+        if key not in self._results:
+            result = rewritten(operation)
+            self._results[key] = self._recorded(operation) if result is None else [result]
+        return self._results[key]
+
+    def _key(self, operation: Operation) -> Hashable:
+        primitive, operands, params = operation
+        options = [v if name == "programs" else parameter_text(v) for name, v in params.items()]
+        return primitive, *params, *options, *map(_identity, operands)
+
+    def _recorded(self, operation: Operation) -> list[Array]:
+        if "programs" in operation.params:
+            operation = self._with_simplified_bodies(operation)
+        results = self.record(*operation)
+        self.producers.update(dict.fromkeys(self.equations[-1].outputs, operation))
+        return results
+
+    def _with_simplified_bodies(self, operation: Operation) -> Operation:
+        """Trace each body again, with the operands that never change as values from outside."""
+        primitive: Any = operation.primitive
+        operands, params = operation.operands, operation.params
+        boundary = len(operands) - primitive.varying_operands(params)
+        staged = []
+        for program in params["programs"]:
+            with _Body(self, primitive.repeats_body, primitive.always_runs(params)) as trace:
+                control = trace.new_input(program.input_types[0])
+                varying = [trace.new_input(type) for type in program.input_types[boundary:]]
+                results = program(control, *operands[1:boundary], *varying)
+            staged.append(trace.finish([self.lifted(result) for result in results]))
+        programs, captured = share_captured(staged)
+        operands = [operands[0], *captured, *operands[boundary:]]
+        return Operation(primitive, operands, {**params, "programs": programs})
+
+
+def _identity(x: Array) -> Hashable:
+    if isinstance(x, Concrete):
+        return x.type, x._value.tobytes()
+    return x.variable  # type: ignore[no-any-return]
+
+
+class _Outermost(_Simplifier):
+    def __init__(self, embed_numbers: bool):
+        super().__init__()
+        self.embed_numbers = embed_numbers
+        self.constants: list[NDArray] = []
+        self._arguments: dict[int, Array] = {}
+
+    def lifted(self, x: Array) -> Array:
+        if not isinstance(x, Concrete) or self._embeds(x):
+            return x
+        if id(x._value) not in self._arguments:
+            self.constants.append(x._value)
+            self._arguments[id(x._value)] = self.new_input(x.type)
+        return self._arguments[id(x._value)]
+
+    def _embeds(self, x: Concrete) -> bool:
+        if self.embed_numbers:
+            return is_small(x.type)
+        # Derivative and indexing rules are full of these, and they simplify the code.
+        return not x.shape and x._value.item() in (0, 1, -1)
+
+
+class _Body(_Simplifier):
+    def __init__(self, outer: _Simplifier, repeats: bool, always_runs: bool):
+        super().__init__()
+        self.outer = outer
+        self.repeats = repeats
+        self.always_runs = always_runs
+
+    def lifted(self, x: Array) -> Array:
+        return self.outer.lifted(x)
+
+    def moves_out(self, operation: Operation) -> bool:
+        if not self.repeats or any(map(self.owns, operation.operands)):
+            return False
+        # What may raise or never end must not run on behalf of a loop that takes no step.
+        risky = operation.primitive.fallible or "programs" in operation.params
+        return self.always_runs or not risky
