@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from funcgrad.core.source import Source, user_source
@@ -48,6 +49,10 @@ class ShapeError(FuncgradError, ValueError, TypeError):
     """Shapes do not fit. NumPy raises ValueError for this and JAX TypeError, so it is both."""
 
 
+class AxisError(ShapeError, IndexError):
+    """An axis is out of range."""
+
+
 class DTypeError(FuncgradError, TypeError):
     """A value has a type that the operation does not accept."""
 
@@ -86,3 +91,8 @@ class IntegerOverflowError(FuncgradError, OverflowError):
 
 class UnboundAxisError(FuncgradError, NameError):
     """A collective names an axis that no enclosing `vmap` has."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning at the user's line."""
+    warnings.warn_explicit(message, category, *user_source())

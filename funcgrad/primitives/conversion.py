@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from funcgrad.core.types import (
     canonical_dtype,
 )
 
-__all__ = ["as_array", "as_dtype", "as_ndarray", "common_dtype", "is_weak"]
+__all__ = ["as_array", "as_dtype", "as_ndarray", "common_dtype", "holds_tracer", "is_weak"]
 
 _PYTHON_ZEROS = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 # Copies made while tracing, by the id of their original, so that a table that is used at every
@@ -37,7 +38,7 @@ def as_array(x: Any, name: str = "An operand") -> Array:
         return Concrete(_python_scalar(x), weak_type=True)
     if isinstance(x, np.ndarray) and x.dtype == object:
         return as_array(x.tolist(), name)
-    if isinstance(x, list | tuple) and _holds_tracer(x):
+    if isinstance(x, list | tuple) and holds_tracer(x):
         return _stacked([as_array(item, name) for item in x], name)
     return Concrete(_snapshot(x, name))
 
@@ -60,11 +61,13 @@ def _snapshot(x: Any, name: str) -> NDArray:
     return earlier
 
 
-def as_ndarray(x: Any, name: str) -> NDArray:
+def as_ndarray(x: Any, name: str, dtype: DType | None = None) -> NDArray:
     """Untraced data as a plain ndarray of a supported dtype. It may share the memory of `x`."""
-    if type(x) is np.ndarray and x.dtype in SUPPORTED_DTYPES:
+    if type(x) is np.ndarray and x.dtype in SUPPORTED_DTYPES and dtype is None:
         return x
-    if isinstance(x, np.ma.MaskedArray):
+    if type(x) in PYTHON_SCALAR_DTYPES and dtype is not None:
+        return _number(x, dtype)._value
+    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise DTypeError(
             f"{name} is a masked array, whose mask would be ignored.",
             fix="Pass x.filled(value), and the mask as an array of its own for fnp.where.",
@@ -83,6 +86,9 @@ def as_ndarray(x: Any, name: str) -> NDArray:
             fix="Convert it to numbers. To pass it through jit as it is, list it in "
             "static_argnums or static_argnames, or register its class as a pytree.",
         )
+    if dtype is not None:
+        # From a list itself, so that NumPy checks that its Python integers fit.
+        return np.asarray(x if isinstance(x, list | tuple) else value, dtype)
     return value.astype(canonical_dtype(value.dtype), copy=False)
 
 
@@ -93,11 +99,11 @@ def _ragged_error(name: str) -> ShapeError:
     )
 
 
-def _holds_tracer(items: Sequence[Any]) -> bool:
+def holds_tracer(items: Sequence[Any]) -> bool:
     for item in items:
         if isinstance(item, np.ndarray) and item.dtype == object:
             item = [item.tolist()]
-        if isinstance(item, Tracer) or (isinstance(item, list | tuple) and _holds_tracer(item)):
+        if isinstance(item, Tracer) or (isinstance(item, list | tuple) and holds_tracer(item)):
             return True
     return False
 
@@ -116,17 +122,25 @@ def is_weak(x: Any) -> bool:
 
 def common_dtype(*operands: Any) -> DType:
     """NumPy's promotion of Arrays and Python scalars, in which weak operands adapt."""
-    models = [
-        (_PYTHON_ZEROS[x.dtype.kind] if x.weak_type else x.dtype)
-        if isinstance(x, Array)
-        else type(x)()
-        for x in operands
-    ]
-    return np.result_type(*models)
+    return _promoted(*map(_promotes_as, operands))
+
+
+def _promotes_as(x: Any) -> DType | str:
+    """The dtype of a strong operand, or the kind of a weak one."""
+    if isinstance(x, Array):
+        return "weak " + x.dtype.kind if x.weak_type else x.dtype
+    return "weak " + PYTHON_SCALAR_DTYPES[type(x)].kind
+
+
+@functools.lru_cache(maxsize=1024)
+def _promoted(*models: DType | str) -> DType:
+    return np.result_type(*(_PYTHON_ZEROS[x[-1]] if isinstance(x, str) else x for x in models))
 
 
 def as_dtype(x: Any, dtype: DType) -> Array:
     """An Array or a Python scalar as a strong Array of `dtype`."""
+    if isinstance(x, Array) and not x.weak_type and x.dtype == dtype:
+        return x
     if isinstance(x, Concrete) and x.weak_type:
         x = x._value.item()
     if not isinstance(x, Array):
@@ -139,7 +153,7 @@ def as_dtype(x: Any, dtype: DType) -> Array:
     return ops.convert(with_weak_type(x, False), dtype)
 
 
-def _number(x: Any, dtype: DType) -> Array:
+def _number(x: Any, dtype: DType) -> Concrete:
     try:
         if dtype.itemsize >= 8 and dtype.char != "F":
             return Concrete(np.array(x, dtype))

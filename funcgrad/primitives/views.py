@@ -39,6 +39,7 @@ __all__ = [
     "inverse_permutation",
     "iota",
     "move_axis",
+    "positions",
     "reshape",
     "reshape_primitive",
     "roll",
@@ -337,6 +338,13 @@ def concatenate(pieces: Sequence[Array], axis: int) -> Array:
 def iota(shape: Shape, axis: int = 0) -> Array:
     """Each element's position along `axis`, as int64."""
     return broadcast(_iota.bind(size=shape[axis]), shape, (axis,))
+
+
+def positions(span: range) -> Array:
+    """The numbers of a range, as int64."""
+    numbers = iota((len(span),))
+    numbers = numbers if span.step == 1 else ops.multiply(numbers, span.step)
+    return ops.add(numbers, span.start) if span.start else numbers
 
 
 def full(type: ArrayType, number: Any) -> Array:

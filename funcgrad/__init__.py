@@ -1,0 +1,64 @@
+"""grad, vmap and jit for scientific Python, compiled to native code."""
+
+from typing import Any as _Any
+
+from funcgrad import numpy
+from funcgrad.core.array import Array
+from funcgrad.core.config import config, disable_jit
+from funcgrad.core.lazy import submodule as _submodule
+from funcgrad.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from funcgrad.transforms.calls import checkpoint
+from funcgrad.transforms.custom import custom_jvp, custom_vjp
+from funcgrad.transforms.flattening import ShapeDtypeStruct
+from funcgrad.transforms.jacobians import hessian, jacfwd, jacrev
+from funcgrad.transforms.jit import block_until_ready, eval_shape, jit, make_program
+from funcgrad.transforms.vmap import vmap
+
+__version__ = "0.1.0"
+__all__ = [
+    "Array",
+    "ShapeDtypeStruct",
+    "block_until_ready",
+    "checkpoint",
+    "config",
+    "custom_jvp",
+    "custom_vjp",
+    "disable_jit",
+    "eval_shape",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "linear_transpose",
+    "linearize",
+    "make_jaxpr",
+    "make_program",
+    "numpy",
+    "remat",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
+jacobian = jacrev
+make_jaxpr = make_program
+remat = checkpoint
+
+_SUBMODULES = (
+    "errors",
+    "lax",
+    "ops",
+    "random",
+    "scipy",
+    "test_util",
+    "tree",
+    "tree_util",
+    "typing",
+)
+
+
+def __getattr__(name: str) -> _Any:
+    return _submodule(__name__, name, _SUBMODULES)

@@ -1,0 +1,201 @@
+"""`x.at[index]`: reads with a choice of what happens out of range, and updated copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import DTypeError, warn
+from funcgrad.core.types import INT64, DType, Shape
+from funcgrad.numpy._arguments import check_choice
+from funcgrad.numpy._index import Bounds, axes_taken, check_mask_shape, is_mask, parse_index
+from funcgrad.numpy._indexing import Gathered, Selection, select
+from funcgrad.numpy._promotion import as_strong, scalar_or_array
+from funcgrad.transforms.control.open_loops import repeat
+
+# Converting to a lower rank loses part of a value.
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+class At:
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array):
+        self._array = array
+
+    def __getitem__(self, index: Any) -> Place:
+        return Place(as_strong(self._array), index)
+
+
+class Place:
+    """Some elements of an array. Each update returns a new array.
+
+    Every method takes these keywords:
+        mode: what an index out of range does. By default it raises IndexError. "clip" moves it
+            to the nearest end, "wrap" takes it modulo the length, "fill" and "drop" read
+            `fill_value` and skip the update, and "promise_in_bounds" omits the check.
+        unique_indices: a promise that no element is selected twice, which can be faster.
+        indices_are_sorted: a hint.
+        wrap_negative_indices: if False, a negative index is out of range.
+    """
+
+    __slots__ = ("_array", "_items")
+
+    def __init__(self, array: Array, index: Any):
+        self._array = array
+        self._items = parse_index(index, array.shape)
+
+    def _select(
+        self,
+        *,
+        mode: str | None = None,
+        unique_indices: bool = False,
+        indices_are_sorted: bool = False,
+        wrap_negative_indices: bool = True,
+    ) -> Selection:
+        check_choice("mode", mode, Bounds.MODES)
+        bounds = Bounds(mode, wrap_negative_indices)
+        return select(self._items, self._array.shape, bounds, unique_indices)
+
+    def get(self, *, fill_value: Any = None, **options: Any) -> Array:
+        """The elements. `fill_value` is by default NaN, True, or the integer furthest from zero."""
+        if fill_value is not None and options.get("mode") is None:
+            options["mode"] = "fill"
+        selection = self._select(**options)
+        values = selection.read(self._array)
+        if options.get("mode") not in ("fill", "drop") or not isinstance(selection, Gathered):
+            return values
+        filler = _default_fill(values.dtype) if fill_value is None else fill_value
+        return ops.select(selection.in_range(), values, fnp.asarray(filler, values.dtype))
+
+    def set(self, values: Any, **options: Any) -> Array:
+        """Replace the elements. If one is selected twice, the last value wins."""
+        return self._update("set", values, options)
+
+    def add(self, values: Any, **options: Any) -> Array:
+        """Add to the elements, once for each time that they are selected."""
+        return self._update("add", values, options)
+
+    def subtract(self, values: Any, **options: Any) -> Array:
+        """Subtract from the elements, once for each time that they are selected."""
+        return self._update("add", -_converted(values, self._array.dtype, "subtract"), options)
+
+    def multiply(self, values: Any, **options: Any) -> Array:
+        """Multiply the elements, once for each time that they are selected."""
+        return self._update("multiply", values, options)
+
+    mul = multiply
+
+    def divide(self, values: Any, **options: Any) -> Array:
+        """Divide the elements, once for each time that they are selected. Integers become floats."""
+        inexact = self._array if self._array.dtype.kind in "fc" else self._array / 1
+        return Place(inexact, tuple(self._items))._update("divide", values, options)
+
+    def power(self, values: Any, **options: Any) -> Array:
+        """Raise the elements to a power, once for each time that they are selected."""
+        return self._update("power", values, options)
+
+    def min(self, values: Any, **options: Any) -> Array:
+        """Lower the elements to the values, where those are smaller."""
+        return self._update("minimum", values, options)
+
+    def max(self, values: Any, **options: Any) -> Array:
+        """Raise the elements to the values, where those are larger."""
+        return self._update("maximum", values, options)
+
+    def apply(self, func: Callable[[Array], Any], **options: Any) -> Array:
+        """Apply an element-wise function, once for each time that an element is selected."""
+        x, selection = self._array, self._select(**options)
+
+        def applied(values: Array) -> Array:
+            return _fitted(_converted(func(values), x.dtype, "apply"), selection.shape)
+
+        if selection.unique:
+            return selection.write(x, applied(selection.read(x)))
+        ones = fnp.ones(selection.shape, INT64)
+        counts = selection.read(selection.write(fnp.zeros(x.shape, INT64), ones, "add"))
+
+        def step(number: Array, values: Array, _: Any) -> tuple[Array, Any]:
+            return ops.select(number < counts, applied(values), values), ()
+
+        return selection.write(
+            x, repeat(counts.max(), step, selection.read(x), checkpoints=None)[0]
+        )
+
+    def _update(self, operation: str, given: Any, options: dict[str, Any]) -> Array:
+        x = self._array
+        values = _converted(given, x.dtype, operation)
+        if (masked := self._update_under_mask(operation, values, options)) is not None:
+            return masked
+        selection = self._select(**options)
+        if operation not in ("divide", "power"):
+            return selection.write(x, _fitted(values, selection.shape), operation)
+        if not selection.unique:
+            factors = _fitted(values, selection.shape)
+            values = selection.read(selection.write(fnp.ones_like(x), factors, "multiply"))
+        changed = getattr(fnp, operation)(selection.read(x), _fitted(values, selection.shape))
+        return selection.write(x, changed)
+
+    def _update_under_mask(
+        self, operation: str, values: Array, options: dict[str, Any]
+    ) -> Array | None:
+        """The update by `where`, if the index has one mask and the values do not vary along it."""
+        arrays = [k for k, item in enumerate(self._items) if isinstance(item, Array)]
+        if len(arrays) != 1 or not is_mask(mask := self._items[arrays[0]]):
+            return None
+        before, after = self._items[: arrays[0]], self._items[arrays[0] + 1 :]
+        trailing = sum(item is None or isinstance(item, slice) for item in after)
+        has_integers = any(isinstance(item, int) for item in self._items)
+        if values.size != 1 and (values.ndim > trailing or has_integers):
+            return None
+        axis = sum(axes_taken(item) for item in before if item is not Ellipsis)
+        check_mask_shape(mask, self._array.shape[axis : axis + mask.ndim])
+        around = Place(self._array, (*before, *[slice(None)] * mask.ndim, *after))
+        old = around.get(**options)
+        values = _fitted(values, old.shape[old.ndim - trailing :])
+        new = values if operation == "set" else getattr(fnp, operation)(old, values)
+        mask = ops.reshape(mask, mask.shape + (1,) * trailing)
+        return around.set(ops.select(mask, new, old), **options)
+
+
+def _default_fill(dtype: DType) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min or np.iinfo(dtype).max
+    return True if dtype.kind == "b" else np.nan
+
+
+def _converted(given: Any, dtype: DType, operation: str) -> Array:
+    """The values of an update in the array's dtype. Losing part of them is never silent."""
+    values = scalar_or_array(given)
+    found = ops.common_dtype(values)
+    if _RANKS[found.kind] > _RANKS[dtype.kind] and not _survives(values, dtype):
+        what = f"An update of an array of {dtype} by {found} values loses part of them."
+        fix = f"Convert the array first, with x.astype({found.name!r}), or the values."
+        if operation != "set":
+            raise DTypeError(what, fix=fix)
+        warn(f"{what} {fix}", UserWarning)
+        return ops.convert(as_strong(values), dtype)
+    return ops.as_dtype(
+        values.real if isinstance(values, complex) and dtype.kind != "c" else values, dtype
+    )
+
+
+def _survives(values: Any, dtype: DType) -> bool:
+    if isinstance(values, Array) and not isinstance(values, Concrete):
+        return False
+    known = np.asarray(values)
+    with np.errstate(all="ignore"):
+        return bool(np.all(known.real.astype(dtype) == known))
+
+
+def _fitted(values: Array, shape: Shape) -> Array:
+    """Broadcast as in an assignment, where the values may have extra leading axes of length 1."""
+    extra = values.ndim - len(shape)
+    if extra > 0 and set(values.shape[:extra]) == {1}:
+        values = ops.reshape(values, values.shape[extra:])
+    return fnp.broadcast_to(values, shape)

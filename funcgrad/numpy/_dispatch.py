@@ -1,0 +1,66 @@
+"""Sends NumPy's and SciPy's functions, when they meet a traced value, to their namesakes here."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import TracerArrayConversionError
+from funcgrad.numpy._arguments import reject_out
+
+_MODULES = ("numpy", "numpy.fft", "numpy.linalg")
+
+
+def dispatch_ufunc(_: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if kwargs.pop("out", None) is not None:
+        reject_out(True)
+    name = ufunc.__name__
+    function = getattr(fnp, name, None) if getattr(np, name, None) is ufunc else _special(ufunc)
+    if method != "__call__":
+        name, function = f"{name}.{method}", getattr(function, method, None)
+    if function is None:
+        raise _untraceable(name)
+    return function(*inputs, **kwargs)
+
+
+def _special(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    """The namesake of a function of scipy.special, which may know it by several names."""
+    theirs = vars(sys.modules["scipy.special"]) if "scipy.special" in sys.modules else {}
+    for name in [name for name, member in theirs.items() if member is ufunc]:
+        if ours := getattr(importlib.import_module("funcgrad.scipy.special"), name, None):
+            return ours
+    return None
+
+
+def dispatch_function(
+    _: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if not ops.holds_tracer([*args, *kwargs.values()]):
+        # Not the public function, which would come back here for a container left unconverted.
+        implementation = getattr(function, "_implementation", function)
+        return implementation(*_in_numpy(args), **{k: _in_numpy(v) for k, v in kwargs.items()})
+    module, name = function.__module__, function.__name__
+    ours = importlib.import_module(f"funcgrad.{module}") if module in _MODULES else None
+    if not hasattr(ours, name):
+        raise _untraceable(f"{module}.{name}")
+    return getattr(ours, name)(*args, **kwargs)
+
+
+def _in_numpy(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_in_numpy, value))
+    return np.asarray(value) if isinstance(value, Concrete) else value
+
+
+def _untraceable(name: str) -> TracerArrayConversionError:
+    return TracerArrayConversionError(
+        f"{name} was given a traced value, but funcgrad has no version of it.",
+        fix="Write it with the functions of funcgrad.numpy, and use x.at[...] for a change in place.",
+    )

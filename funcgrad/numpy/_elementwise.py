@@ -1,0 +1,358 @@
+"""Arithmetic, the elementary functions, comparisons and logic."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import ArgumentError, DTypeError
+from funcgrad.core.types import BOOL, FLOAT64, INT64, UINT64, is_inexact
+from funcgrad.numpy._arguments import reject_out
+from funcgrad.numpy._promotion import (
+    as_strong,
+    promote,
+    promote_inexact,
+    promotion,
+    scalar_or_array,
+)
+from funcgrad.numpy._ufunc import elementwise, ufunc
+
+__all__ = [
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "cbrt",
+    "ceil",
+    "clip",
+    "conj",
+    "conjugate",
+    "copysign",
+    "cos",
+    "cosh",
+    "divide",
+    "divmod",
+    "equal",
+    "exp",
+    "exp2",
+    "expm1",
+    "fabs",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "greater",
+    "greater_equal",
+    "hypot",
+    "imag",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "not_equal",
+    "positive",
+    "pow",
+    "power",
+    "real",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "rint",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+    "trunc",
+    "where",
+]
+
+# Repeated squaring loses about a bit for each doubling of the exponent.
+_LARGEST_SQUARED_POWER = 32
+
+_promote_numeric = promotion(lambda dtype: np.dtype(np.int8) if dtype == BOOL else dtype)
+_promote_quotient = promotion(lambda dtype: dtype if is_inexact(dtype) else FLOAT64)
+
+
+def _truth_values(*values: Any) -> list[Array]:
+    return [ops.convert(as_strong(x), BOOL) for x in values]
+
+
+add = ufunc(ops.add, promote, "add", 2, identity=0)
+subtract = ufunc(ops.subtract, promote, "subtract", 2)
+multiply = ufunc(ops.multiply, promote, "multiply", 2, identity=1)
+divide = true_divide = ufunc(ops.divide, _promote_quotient, "divide", 2)
+floor_divide = ufunc(ops.floor_divide, _promote_numeric, "floor_divide", 2)
+remainder = mod = ufunc(ops.remainder, _promote_numeric, "remainder", 2)
+fmod = ufunc(ops.fmod, _promote_numeric, "fmod", 2)
+negative = ufunc(ops.negative, promote, "negative", 1)
+sign = ufunc(ops.sign, promote, "sign", 1)
+maximum = ufunc(ops.maximum, promote, "maximum", 2)
+minimum = ufunc(ops.minimum, promote, "minimum", 2)
+copysign = ufunc(ops.copysign, promote_inexact, "copysign", 2)
+hypot = ufunc(ops.hypot, promote_inexact, "hypot", 2, identity=0)
+arctan2 = atan2 = ufunc(ops.arctan2, promote_inexact, "arctan2", 2)
+
+
+def _elementary(name: str) -> ufunc:
+    return ufunc(getattr(ops, name), promote_inexact, name, 1)
+
+
+sqrt, cbrt, exp, exp2, expm1 = map(_elementary, ("sqrt", "cbrt", "exp", "exp2", "expm1"))
+log, log2, log10, log1p = map(_elementary, ("log", "log2", "log10", "log1p"))
+sin, cos, tan, sinh, cosh, tanh = map(_elementary, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
+arcsin, arccos, arctan = asin, acos, atan = [*map(_elementary, ("arcsin", "arccos", "arctan"))]
+arcsinh, arccosh, arctanh = map(_elementary, ("arcsinh", "arccosh", "arctanh"))
+asinh, acosh, atanh = arcsinh, arccosh, arctanh
+
+
+def _rounding(name: str) -> ufunc:
+    primitive = getattr(ops, name)
+    return ufunc(lambda x: primitive(x) if is_inexact(x.dtype) else x, promote, name, 1)
+
+
+floor, ceil, trunc = map(_rounding, ("floor", "ceil", "trunc"))
+
+
+@elementwise(promote_inexact)
+def rint(x: Array) -> Array:
+    if x.dtype.kind == "c":
+        return ops.make_complex(ops.rint(ops.real(x)), ops.rint(ops.imag(x)))
+    return ops.rint(x)
+
+
+@elementwise(promote)
+def positive(x: Array) -> Array:
+    return x
+
+
+@elementwise(promote)
+def absolute(x: Array) -> Array:
+    return x if x.dtype.kind in "bu" else ops.absolute(x)
+
+
+@elementwise(promote_inexact)
+def fabs(x: Array) -> Array:
+    if x.dtype.kind == "c":
+        raise DTypeError("fabs does not take complex values.", fix="Use abs.")
+    return ops.absolute(x)
+
+
+@elementwise(_promote_numeric)
+def conjugate(x: Array) -> Array:
+    return ops.conjugate(x) if x.dtype.kind == "c" else x
+
+
+@elementwise(_promote_numeric)
+def divmod(x: Array, y: Array) -> tuple[Array, Array]:
+    return ops.floor_divide(x, y), ops.remainder(x, y)
+
+
+@elementwise(_promote_numeric)
+def square(x: Array) -> Array:
+    return ops.integer_power(x, exponent=2)
+
+
+@elementwise(_promote_numeric)
+def reciprocal(x: Array) -> Array:
+    return ops.divide(1, x) if is_inexact(x.dtype) else ops.select(absolute(x) == 1, x, 0)
+
+
+@elementwise(_promote_numeric)
+def power(x: Array, y: Array) -> Array:
+    exponent = y.item() if isinstance(y, Concrete) and not y.shape else None
+    if not is_inexact(x.dtype):
+        return _power_of_integers(x, y, exponent)
+    if exponent == 0.5:
+        return ops.sqrt(x)
+    if exponent in range(-_LARGEST_SQUARED_POWER, _LARGEST_SQUARED_POWER + 1):
+        return ops.integer_power(x, exponent=int(exponent.real))
+    return ops.power(x, y)
+
+
+def _power_of_integers(x: Array, y: Array, exponent: int | None) -> Array:
+    what, fix = "An integer cannot be raised to the negative power {}.", "Make the base a float."
+    if exponent is None:
+        return ops.power_of_integers(x, ops.checked(y, y >= 0, ArgumentError, what, fix))
+    if exponent < 0:
+        raise ArgumentError(what.format(exponent), fix=fix)
+    return ops.integer_power(x, exponent=exponent)
+
+
+abs, conj, pow = absolute, conjugate, power
+
+
+def _comparable(x: Any, y: Any) -> list[Array]:
+    """Promoted operands, except that integers are never rounded or out of bounds."""
+    x, y = scalar_or_array(x), scalar_or_array(y)
+    if _is_integer(x) and _is_integer(y):
+        return [_exact_integer(x, y), _exact_integer(y, x)]
+    return promote(x, y)
+
+
+def _is_integer(x: Any) -> bool:
+    return x.dtype.kind in "iu" if isinstance(x, Array) else type(x) is int
+
+
+def _exact_integer(x: Any, other: Any) -> Array:
+    if isinstance(x, Array):
+        return as_strong(x)
+    for dtype in (getattr(other, "dtype", INT64), INT64, UINT64):
+        if np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
+            return ops.as_dtype(x, dtype)
+    return as_strong(math.inf if x > 0 else -math.inf)
+
+
+def _comparison(name: str, rule: Callable[[Array, Array], Array]) -> ufunc:
+    on_numbers = getattr(np, name)
+
+    def compare(x: Array, y: Array) -> Array:
+        if x.dtype == y.dtype:
+            return rule(x, y)
+        if is_inexact(x.dtype) or is_inexact(y.dtype) or UINT64 not in (x.dtype, y.dtype):
+            return rule(*promote(x, y))
+        # uint64 and a signed type have no common integer type.
+        unsigned = rule(ops.convert(x, UINT64), ops.convert(y, UINT64))
+        below_zero = ops.select(ops.less(y, 0), on_numbers(0, -1), unsigned)
+        return ops.select(ops.less(x, 0), on_numbers(-1, 0), below_zero)
+
+    return ufunc(compare, _comparable, name, 2)
+
+
+equal = _comparison("equal", ops.equal)
+not_equal = _comparison("not_equal", ops.not_equal)
+less = _comparison("less", ops.less)
+less_equal = _comparison("less_equal", ops.less_equal)
+greater = _comparison("greater", lambda x, y: ops.less(y, x))
+greater_equal = _comparison("greater_equal", lambda x, y: ops.less_equal(y, x))
+
+logical_and = ufunc(ops.bitwise_and, _truth_values, "logical_and", 2, identity=True)
+logical_or = ufunc(ops.bitwise_or, _truth_values, "logical_or", 2, identity=False)
+logical_xor = ufunc(ops.bitwise_xor, _truth_values, "logical_xor", 2, identity=False)
+logical_not = ufunc(ops.invert, _truth_values, "logical_not", 1)
+bitwise_and = ufunc(ops.bitwise_and, promote, "bitwise_and", 2, identity=np.int8(-1))
+bitwise_or = ufunc(ops.bitwise_or, promote, "bitwise_or", 2, identity=0)
+bitwise_xor = ufunc(ops.bitwise_xor, promote, "bitwise_xor", 2, identity=0)
+invert = bitwise_not = bitwise_invert = ufunc(ops.invert, promote, "invert", 1)
+left_shift = bitwise_left_shift = ufunc(ops.left_shift, _promote_numeric, "left_shift", 2)
+right_shift = bitwise_right_shift = ufunc(ops.right_shift, _promote_numeric, "right_shift", 2)
+
+
+def _of_parts(test: Callable[[Array], Array], join: Callable[..., Array], x: Array) -> Array:
+    x = ops.stop_gradient.bind(x)
+    return join(test(ops.real(x)), test(ops.imag(x))) if x.dtype.kind == "c" else test(x)
+
+
+@elementwise(promote)
+def isnan(x: Array) -> Array:
+    return ops.not_equal(x, x)
+
+
+@elementwise(promote_inexact)
+def isinf(x: Array) -> Array:
+    return _of_parts(lambda part: ops.equal(ops.absolute(part), math.inf), operator.or_, x)
+
+
+@elementwise(promote_inexact)
+def isfinite(x: Array) -> Array:
+    return _of_parts(lambda part: ops.less(ops.absolute(part), math.inf), operator.and_, x)
+
+
+@elementwise(promote_inexact)
+def signbit(x: Array) -> Array:
+    return ops.less(ops.copysign(1, x), 0)
+
+
+def real(val: Any, /) -> Array:
+    """The real part."""
+    x = as_strong(val)
+    return ops.real(x) if x.dtype.kind == "c" else x
+
+
+def imag(val: Any, /) -> Array:
+    """The imaginary part."""
+    x = as_strong(val)
+    return ops.imag(x) if x.dtype.kind == "c" else ops.zeros(x.type)
+
+
+def where(
+    condition: Any, x: Any = None, y: Any = None, /, *, size: Any = None, fill_value: Any = None
+) -> Any:
+    """`x` where the condition holds and `y` elsewhere. With neither, it is `nonzero`.
+
+    What is discarded adds exactly zero to a gradient, even if it is NaN.
+    """
+    if x is None and y is None:
+        return fnp.nonzero(condition, size=size, fill_value=fill_value)
+    if x is None or y is None or size is not None or fill_value is not None:
+        raise ArgumentError("where takes both x and y, or neither; size= goes with neither.")
+    return ops.select(*_truth_values(condition), *promote(x, y))
+
+
+def clip(
+    arr: Any,
+    /,
+    min: Any = None,
+    max: Any = None,
+    out: None = None,
+    *,
+    a_min: Any = None,
+    a_max: Any = None,
+) -> Array:
+    """Limit the values to an interval. Either bound may be None."""
+    reject_out(out)
+    x = as_strong(arr)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
+    if low is not None and not (limits and type(low) is int and low < limits.min):
+        x = maximum(x, low)
+    if high is not None and not (limits and type(high) is int and high > limits.max):
+        x = minimum(x, high)
+    return x

@@ -1,0 +1,199 @@
+"""The part of an array that an index selects: a static window, or gathered elements."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import IndexingError
+from funcgrad.core.types import Shape, other_axes
+from funcgrad.numpy._index import (
+    Bounds,
+    Item,
+    is_mask,
+    mask_positions,
+    parse_index,
+    slice_positions,
+)
+from funcgrad.numpy._promotion import as_strong
+
+_RAISING = Bounds()
+
+
+class Window:
+    """What slices and integers that are in range select."""
+
+    unique = True
+
+    def __init__(self, spans: Sequence[range], shape: Shape):
+        self.spans = tuple(spans)
+        self.shape = shape
+
+    def read(self, x: Array) -> Array:
+        return ops.reshape(ops.read_window(x, self.spans), self.shape)
+
+    def write(self, x: Array, values: Array, operation: str = "set") -> Array:
+        """Combine `values`, which have the selected shape, with the elements of `x`."""
+        values = ops.reshape(values, tuple(map(len, self.spans)))
+        if operation != "set":
+            values = getattr(ops, operation)(ops.read_window(x, self.spans), values)
+        return ops.update_window(x, values, self.spans)
+
+
+class Gathered:
+    """What an index with arrays selects.
+
+    Slices become index arrays too, rather than a window that is read first, so that the cost of
+    an update or a gradient is that of the selected elements and not of the whole array.
+    """
+
+    def __init__(self, items: Sequence[Item], shape: Shape, bounds: Bounds, promised_unique: bool):
+        self._promised_unique = promised_unique
+        # A 0-d mask indexes an axis of length 1, which the array is given for the purpose.
+        self.source = list(shape)
+        self._arrays: dict[int, Array] = {}
+        self._spans: dict[int, range] = {}
+        # The result's axes: a sliced axis of the source, None for a new one, or ... for the arrays'.
+        layout = [self._take(item, bounds) for item in items if item is not Ellipsis]
+        self._block = _common_shape(list(self._arrays.values()))
+        layout = _with_one_block(layout, items)
+        self.shape: Shape = sum(map(self._extents, layout), ())
+        partial = [axis for axis, span in self._spans.items() if span != range(self.source[axis])]
+        self.axes = tuple(sorted([*self._arrays, *partial]))
+        self.indices = self._broadcast_indices(partial)
+        self._order = self._result_order(layout, partial)
+
+    def _take(self, item: Item, bounds: Bounds) -> Any:
+        axis = len(self._arrays) + len(self._spans)
+        if item is None:
+            return None
+        if isinstance(item, slice):
+            self._spans[axis] = slice_positions(item, self.source[axis])
+            return axis
+        if is_mask(item):
+            found = mask_positions(item, tuple(self.source[axis : axis + item.ndim]))
+            self.source[axis:axis] = [] if item.ndim else [1]
+            self._arrays.update(enumerate(found, start=axis))
+        else:
+            self._arrays[axis] = bounds.resolve(item, axis, self.source[axis])
+        return Ellipsis
+
+    def _extents(self, entry: Any) -> Shape:
+        return (
+            (1,) if entry is None else self._block if entry is ... else (len(self._spans[entry]),)
+        )
+
+    def _broadcast_indices(self, partial: list[int]) -> list[Array]:
+        count = len(self._block)
+        shape = self._block + tuple(len(self._spans[axis]) for axis in partial)
+        indices = {
+            axis: ops.broadcast(ops.broadcast_to(array, self._block), shape, tuple(range(count)))
+            for axis, array in self._arrays.items()
+        }
+        for position, axis in enumerate(partial, start=count):
+            indices[axis] = ops.broadcast(ops.positions(self._spans[axis]), shape, (position,))
+        return [indices[axis] for axis in self.axes]
+
+    def _result_order(self, layout: list[Any], partial: list[int]) -> tuple[int, ...]:
+        """For each axis of the result but the new ones, its position in what `gather` returns."""
+        sliced = [*partial, *other_axes(len(self.source), self.axes)]
+        count, order = len(self._block), []
+        for entry in layout:
+            if entry is not None:
+                order += list(range(count)) if entry is ... else [count + sliced.index(entry)]
+        return tuple(order)
+
+    @functools.cached_property
+    def unique(self) -> bool:
+        """Whether it is known that no element is selected twice."""
+        if self._promised_unique or math.prod(self._block) <= 1:
+            return True
+        if not all(isinstance(array, Concrete) for array in self._arrays.values()):
+            return False
+        positions = np.broadcast_arrays(*(array._value for array in self._arrays.values()))
+        flat = np.ravel_multi_index(positions, [self.source[k] + 1 for k in self._arrays], "clip")
+        return bool(np.diff(np.sort(flat, axis=None)).all())
+
+    def read(self, x: Array) -> Array:
+        return self._arranged(
+            ops.gather(ops.reshape(x, tuple(self.source)), self.indices, self.axes)
+        )
+
+    def _arranged(self, gathered: Array) -> Array:
+        return ops.reshape(ops.transpose(gathered, self._order), self.shape)
+
+    def _gathered_shape(self) -> Shape:
+        whole = other_axes(len(self.source), self.axes)
+        return self.indices[0].shape + tuple(self.source[axis] for axis in whole)
+
+    def in_range(self) -> Array:
+        """Which of the selected elements exist."""
+        pairs = zip(self.indices, self.axes, strict=True)
+        valid = functools.reduce(operator.and_, ((i >= 0) & (i < self.source[k]) for i, k in pairs))
+        return self._arranged(
+            ops.broadcast(valid, self._gathered_shape(), tuple(range(valid.ndim)))
+        )
+
+    def write(self, x: Array, values: Array, operation: str = "set") -> Array:
+        """Combine `values`, which have the selected shape, with the elements of `x`."""
+        shape = self._gathered_shape()
+        values = ops.reshape(values, tuple(shape[position] for position in self._order))
+        values = ops.transpose(values, ops.inverse_permutation(self._order))
+        # Finding out is worth a sort only if the answer is compiled or differentiated.
+        unique = not (isinstance(x, Concrete) and isinstance(values, Concrete)) and self.unique
+        target = ops.reshape(x, tuple(self.source))
+        result = ops.scatter(target, values, self.indices, self.axes, operation, unique)
+        return ops.reshape(result, x.shape)
+
+
+def _common_shape(arrays: Sequence[Array]) -> Shape:
+    shapes = [array.shape for array in arrays]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexingError(
+            f"Index arrays of shapes {shapes} cannot be broadcast together.",
+            fix="To select a block of rows and columns, write x[fnp.ix_(rows, columns)].",
+        ) from None
+
+
+def _with_one_block(layout: list[Any], items: Sequence[Item]) -> list[Any]:
+    """NumPy's rule: the arrays' axes stay in place if the arrays are adjacent, or else go first."""
+    places = [k for k, item in enumerate(items) if isinstance(item, Array | int)]
+    adjacent = places[-1] - places[0] == len(places) - 1
+    others = [entry for entry in layout if entry is not Ellipsis]
+    others.insert(layout.index(Ellipsis) if adjacent else 0, Ellipsis)
+    return others
+
+
+Selection = Window | Gathered
+
+
+def select(
+    items: Sequence[Item], shape: Shape, bounds: Bounds = _RAISING, unique: bool = False
+) -> Selection:
+    spans: list[range] = []
+    result: list[int] = []
+    for item in items:
+        if item is None:
+            result.append(1)
+        elif isinstance(item, slice):
+            spans.append(slice_positions(item, shape[len(spans)]))
+            result.append(len(spans[-1]))
+        elif isinstance(item, int) and bounds.holds(item, shape[len(spans)]):
+            position = item % shape[len(spans)]
+            spans.append(range(position, position + 1))
+        elif item is not Ellipsis:
+            return Gathered(items, shape, bounds, unique)
+    return Window(spans, tuple(result))
+
+
+def get_item(x: Array, index: Any) -> Array:
+    return select(parse_index(index, x.shape), x.shape).read(as_strong(x))

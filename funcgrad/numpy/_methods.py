@@ -1,0 +1,213 @@
+"""Gives `Array` its operators, and the methods and properties of an ndarray."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.errors import ShapeError
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.types import BOOL, FLOAT64, INT64, PYTHON_SCALAR_DTYPES, canonical_dtype
+from funcgrad.numpy import _elementwise
+from funcgrad.numpy._arguments import check_device
+from funcgrad.numpy._at import At
+from funcgrad.numpy._dispatch import dispatch_function, dispatch_ufunc
+from funcgrad.numpy._indexing import get_item
+from funcgrad.numpy._products import matmul
+from funcgrad.numpy._promotion import as_strong
+
+_ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
+}
+_BITWISE = {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+_METHODS = """all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod
+    cumsum diagonal dot max mean min nonzero prod ptp ravel repeat round searchsorted sort squeeze
+    std sum swapaxes take trace var"""
+# NumPy applies these functions to an object array by calling the method of each element.
+_ELEMENT_METHODS = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad
+    degrees exp exp2 expm1 fabs hypot log log10 log1p log2 rad2deg radians rint sin sinh sqrt tan
+    tanh"""
+
+
+def _like_python(name: str, *operands: Any) -> Array:
+    """An operator on values that all stand for Python scalars, and so gives another."""
+    if name not in (*_BITWISE.values(), "invert"):
+        operands = tuple(_as_number(x) for x in operands)
+    if name == "power" and type(operands[1]) is int and operands[1] < 0:
+        operands = operands[0], ops.as_dtype(operands[1], FLOAT64)
+    return with_weak_type(getattr(_elementwise, name)(*operands), True)
+
+
+def _as_number(x: Any) -> Any:
+    if isinstance(x, Array):
+        return with_weak_type(ops.as_dtype(x, INT64), True) if x.dtype == BOOL else x
+    return int(x) if type(x) is bool else x
+
+
+def _is_operand(x: Any, array: Array) -> bool:
+    if isinstance(x, Array) or type(x) in PYTHON_SCALAR_DTYPES:
+        return True
+    if isinstance(x, list | tuple | range):
+        # A Python scalar would repeat the list, or refuse it.
+        return not array.weak_type
+    declines = getattr(x, "__array_ufunc__", True) is None
+    return isinstance(x, int | float) or (hasattr(x, "__array__") and not declines)
+
+
+def _binary(function: Callable[..., Any], name: str = "", swap: bool = False) -> Any:
+    def method(self: Array, other: Any) -> Any:
+        if not _is_operand(other, self):
+            return NotImplemented
+        x, y = (other, self) if swap else (self, other)
+        if self.weak_type and name and ops.is_weak(other):
+            return _like_python(name, x, y)
+        return function(x, y)
+
+    return method
+
+
+def _unary(name: str) -> Callable[[Array], Array]:
+    function = getattr(_elementwise, name)
+    return lambda self: _like_python(name, self) if self.weak_type else function(self)
+
+
+def _operators() -> dict[str, Any]:
+    found = {f"__{key}__": _unary(name) for key, name in _UNARY.items()}
+    for key, name in _COMPARISONS.items():
+        found[f"__{key}__"] = _binary(getattr(_elementwise, name), name)
+    pairs = {key: (getattr(_elementwise, n), n) for key, n in (_ARITHMETIC | _BITWISE).items()}
+    pairs |= {"matmul": (matmul, ""), "divmod": (lambda x, y: (x // y, x % y), "")}
+    for key, (function, name) in pairs.items():
+        found[f"__{key}__"] = _binary(function, name)
+        found[f"__r{key}__"] = _binary(function, name, swap=True)
+    return found
+
+
+def _calling(name: str) -> Callable[..., Any]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return getattr(fnp, name)(self, *args, **kwargs)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"See `funcgrad.numpy.{name}`."
+    return method
+
+
+def _part(name: str) -> property:
+    return property(lambda self: with_weak_type(getattr(fnp, name)(self), self.weak_type))
+
+
+def _reshape(self: Array, *shape: Any, order: str = "C") -> Array:
+    """The same elements in another shape, given as a tuple or as separate sizes."""
+    return fnp.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def _transpose(self: Array, *axes: Any) -> Array:
+    """The array with its axes in the given order, or reversed."""
+    return fnp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _astype(self: Array, dtype: Any, copy: bool = False, device: Any = None) -> Array:
+    """The array converted to `dtype`."""
+    return fnp.astype(self, dtype, copy=copy, device=device)
+
+
+def _compress(self: Array, condition: Any, *args: Any, **kwargs: Any) -> Array:
+    """See `funcgrad.numpy.compress`."""
+    return fnp.compress(condition, self, *args, **kwargs)
+
+
+def _to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
+    """The array, which is already on the one device."""
+    check_device(device)
+    return self
+
+
+def _view(self: Array, dtype: Any = None) -> Array:
+    """The same bytes read as another dtype. The last axis changes length if the sizes differ."""
+    x, target = as_strong(self), self.dtype if dtype is None else canonical_dtype(dtype)
+    if x.dtype == target:
+        return x
+    if x.itemsize != target.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % target.itemsize):
+        raise ShapeError(f"The last axis of {x.type} does not hold a whole number of {target}.")
+    shape = (*x.shape[:-1], x.shape[-1] * x.itemsize // target.itemsize) if x.ndim else ()
+    if x.dtype.kind == "c":
+        x = fnp.stack([x.real, x.imag], -1)
+    if target.kind != "c":
+        return ops.reshape(_same_bytes(x.ravel(), target), shape)
+    parts = _same_bytes(x.ravel(), np.finfo(target).dtype)
+    return ops.reshape(ops.make_complex(parts[::2], parts[1::2]), shape)
+
+
+def _same_bytes(x: Array, dtype: Any) -> Array:
+    """A real vector's bytes, in little-endian order, as a vector of another real dtype."""
+    if x.dtype == dtype:
+        return x
+    old, new = np.dtype(f"u{x.itemsize}"), np.dtype(f"u{dtype.itemsize}")
+    words = ops.convert(x, old) if x.dtype == BOOL else ops.reinterpret(x, dtype=old)
+    narrow, wide = sorted([old, new], key=lambda each: each.itemsize)
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+    if old == wide:
+        words = ops.convert(words[:, None] >> shifts, new).ravel()
+    else:
+        words = (ops.convert(words, new).reshape(-1, len(shifts)) << shifts).sum(1, dtype=new)
+    return ops.convert(words, BOOL) if dtype == BOOL else ops.reinterpret(words, dtype=dtype)
+
+
+def attach_methods() -> None:
+    members = _operators() | {name: _calling(name) for name in _METHODS.split()}
+    members |= {
+        "__array_function__": dispatch_function,
+        "__contains__": lambda self, value: bool(fnp.any(self == value)),
+        "__getitem__": get_item,
+        "T": property(_calling("transpose")),
+        "astype": _astype,
+        "at": property(
+            At, doc="`x.at[index].set(values)` and its relatives return updated copies."
+        ),
+        "compress": _compress,
+        "device": "cpu",
+        "flat": property(_calling("ravel")),
+        "flatten": _calling("ravel"),
+        "imag": _part("imag"),
+        "mT": property(_calling("matrix_transpose")),
+        "real": _part("real"),
+        "reshape": _reshape,
+        "to_device": _to_device,
+        "transpose": _transpose,
+        "view": _view,
+    }
+    for name, member in members.items():
+        setattr(Array, name, member)
+    # A concrete Array has no __array_ufunc__, so np.sin of one is an ndarray, while its priority
+    # still makes `ndarray * array` an Array.
+    traced = {name: _calling(name) for name in _ELEMENT_METHODS.split()}
+    traced |= {"__array_ufunc__": dispatch_ufunc, "__round__": _round}
+    for name, member in traced.items():
+        setattr(Tracer, name, member)
+
+
+def _round(self: Array, ndigits: int | None = None) -> Array:
+    rounded = fnp.round(self, ndigits or 0)
+    return with_weak_type(rounded.astype(int) if ndigits is None else rounded, self.weak_type)

@@ -1,0 +1,181 @@
+"""The class of element-wise functions, with NumPy's methods `outer`, `reduce` and the rest."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ArgumentError, ImmutableArrayError, ShapeError
+from funcgrad.numpy._arguments import normalize_axes, normalize_axis, reject_out
+from funcgrad.numpy._promotion import Promotion, as_strong
+from funcgrad.numpy._reductions import with_kept_axes
+from funcgrad.transforms.control.scan import UNUSED, scan
+
+__all__ = ["ufunc"]
+
+# The functions that do a method's work for a ufunc. The others go through a loop.
+_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_and": "all",
+    "logical_or": "any",
+}
+_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
+_UPDATES = {name: name for name in ("add", "subtract", "multiply", "divide", "power")}
+_UPDATES |= {"maximum": "max", "minimum": "min"}
+
+
+class ufunc:
+    """A function of each element of its operands, which are promoted and broadcast."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        promotion: Promotion,
+        name: str,
+        nin: int,
+        identity: Any = None,
+    ):
+        self._function = function
+        self._promotion = promotion
+        self.__name__ = name
+        self.__doc__ = f"NumPy's `{name}`, for each element."
+        self.nin = nin
+        self.identity = identity
+
+    def __repr__(self) -> str:
+        return f"<funcgrad.numpy.ufunc {self.__name__!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.__name__,)
+
+    def __call__(self, *x: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+        if len(x) != self.nin or out is not None or where is not True:
+            self._check_call(len(x), out, where)
+        if dtype is not None:
+            x = tuple(fnp.asarray(each, dtype) for each in x)
+        return self._function(*self._promotion(*x))
+
+    def _check_call(self, count: int, out: Any, where: Any) -> None:
+        reject_out(out)
+        if count != self.nin:
+            raise ArgumentError(f"{self.__name__} takes {self.nin} operands, not {count}.")
+        if where is not None:
+            raise ArgumentError(
+                f"{self.__name__} does not take where=.",
+                fix=f"Write fnp.where(condition, fnp.{self.__name__}(...), other).",
+            )
+
+    def _check_binary(self, method: str) -> None:
+        if self.nin != 2:
+            raise ArgumentError(f"{self.__name__}.{method} needs a function of two operands.")
+
+    def outer(self, a: Any, b: Any, /) -> Any:
+        """Apply it to every pair of an element of `a` and one of `b`."""
+        self._check_binary("outer")
+        a, b = as_strong(a), as_strong(b)
+        return self(ops.reshape(a, a.shape + (1,) * b.ndim), b)
+
+    def reduce(
+        self,
+        a: Any,
+        axis: Any = 0,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = None,
+    ) -> Array:
+        """Combine the elements along `axis`, from first to last."""
+        self._check_binary("reduce")
+        reject_out(out)
+        x = fnp.asarray(a, dtype)
+        if self.__name__ in _REDUCTIONS:
+            options = {"dtype": dtype} if self.__name__ in _ACCUMULATIONS else {}
+            options |= {} if initial is None else {"initial": initial}
+            reduction = getattr(fnp, _REDUCTIONS[self.__name__])
+            return reduction(x, axis, keepdims=keepdims, where=where, **options)
+        axes = normalize_axes(axis, x.ndim)
+        mask = fnp.broadcast_to(True if where is None else where, x.shape)
+        rows, taken = (_as_rows(each, axes) for each in (self._as_result(x), mask))
+        if initial is None and (where is not None or not len(rows)):
+            initial = self.identity
+            if initial is None:
+                raise ShapeError(f"{self.__name__}.reduce has no identity.", fix="Give initial=.")
+        if initial is None:
+            total = self._folded(rows[0], rows[1:], taken[1:])[0]
+        else:
+            total = self._folded(fnp.full(rows.shape[1:], initial, rows.dtype), rows, taken)[0]
+        return with_kept_axes(total, x.shape, axes, keepdims)
+
+    def accumulate(self, a: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
+        """The result of `reduce` for every prefix along `axis`."""
+        self._check_binary("accumulate")
+        reject_out(out)
+        if self.__name__ in _ACCUMULATIONS:
+            return getattr(fnp, _ACCUMULATIONS[self.__name__])(a, axis, dtype)
+        x = self._as_result(fnp.asarray(a, dtype))
+        axis = normalize_axis(axis, x.ndim)
+        if not x.size:
+            return x
+        rows = ops.move_axis(x, axis, 0)
+        later = self._folded(rows[0], rows[1:], fnp.ones(len(rows) - 1, bool))[1]
+        return ops.move_axis(ops.concatenate([rows[:1], later], 0), 0, axis)
+
+    def _as_result(self, x: Array) -> Array:
+        nothing = ops.zeros(x.type.with_shape((0,)))
+        return ops.convert(x, self(nothing, nothing).dtype)
+
+    def _folded(self, start: Array, rows: Array, taken: Array) -> tuple[Array, Array]:
+        def step(_: Array, total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            total = ops.select(row[1], self(total, row[0]), total)
+            return total, total
+
+        return scan(UNUSED, step, start, (rows, taken), length=len(rows), reverse=False)
+
+    def at(self, a: Any, indices: Any, b: Any = None, /, *, inplace: bool = True) -> Array:
+        """A copy of `a` with the function applied at `indices`, once for each time they occur."""
+        if inplace:
+            raise ImmutableArrayError(
+                f"{self.__name__}.at cannot change an array in place.",
+                fix="Write a = a.at[indices].add(b), or pass inplace=False and use the result.",
+            )
+        place = as_strong(a).at[indices]
+        if self.nin == 1:
+            return place.apply(self)
+        if self.__name__ not in _UPDATES:
+            raise ArgumentError(
+                f"{self.__name__}.at is not supported.", fix=f"Use one of {list(_UPDATES)}."
+            )
+        return getattr(place, _UPDATES[self.__name__])(b)
+
+
+def _named(name: str) -> ufunc:
+    return getattr(fnp, name)
+
+
+def _as_rows(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` with `axes` merged into its first."""
+    moved = fnp.moveaxis(x, sorted(axes), range(len(axes)))
+    return ops.reshape(moved, (fnp.size(x, axes), *moved.shape[len(axes) :]))
+
+
+def elementwise(
+    promotion: Promotion, identity: Any = None
+) -> Callable[[Callable[..., Any]], ufunc]:
+    """Make a ufunc of a function, which receives operands that are promoted but not broadcast."""
+
+    def decorate(function: Callable[..., Any]) -> ufunc:
+        count = len(inspect.signature(function).parameters)
+        result = ufunc(function, promotion, function.__name__, count, identity)
+        functools.update_wrapper(result, function, ("__doc__",) if function.__doc__ else (), ())
+        return result
+
+    return decorate
