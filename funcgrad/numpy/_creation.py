@@ -77,7 +77,7 @@ def array(
     return ops.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+def astype(x: Any, /, dtype: Any, *, copy: bool = False, device: Any = None) -> Array:
     """`x` converted to `dtype`."""
     check_device(device)
     source, target = ops.as_array(x), canonical_dtype(dtype)

@@ -29,6 +29,9 @@ class Layout(NamedTuple):
     treedef: PyTreeDef
     weak: Flags
 
+    def marked(self, leaves: Sequence[Array]) -> list[Array]:
+        return list(map(with_weak_type, leaves, self.weak))
+
     def rebuild(self, leaves: Sequence[Array]) -> PyTree:
         return self.treedef.unflatten(map(with_weak_type, leaves, self.weak))
 

@@ -1,0 +1,222 @@
+"""Element-wise functions under their XLA names. They promote and broadcast as NumPy's do."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
+from funcgrad.core.tree import PyTree
+from funcgrad.core.types import BOOL, canonical_dtype, is_inexact
+from funcgrad.numpy import (
+    abs,
+    acos,
+    acosh,
+    add,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    cbrt,
+    ceil,
+    conj,
+    cos,
+    cosh,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    imag,
+    log,
+    log1p,
+    pow,
+    real,
+    reciprocal,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    tan,
+    tanh,
+)
+from funcgrad.numpy._arguments import static_integers
+from funcgrad.numpy._promotion import promote, promote_inexact
+
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitcast_convert_type",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "cbrt",
+    "ceil",
+    "clamp",
+    "complex",
+    "conj",
+    "convert_element_type",
+    "cos",
+    "cosh",
+    "div",
+    "eq",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "ge",
+    "gt",
+    "imag",
+    "integer_pow",
+    "is_finite",
+    "le",
+    "log",
+    "log1p",
+    "lt",
+    "max",
+    "min",
+    "mul",
+    "ne",
+    "neg",
+    "pow",
+    "real",
+    "reciprocal",
+    "rem",
+    "round",
+    "rsqrt",
+    "select",
+    "select_n",
+    "shift_left",
+    "shift_right_arithmetic",
+    "shift_right_logical",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "stop_gradient",
+    "sub",
+    "tan",
+    "tanh",
+]
+
+sub, mul, neg, rem = fnp.subtract, fnp.multiply, fnp.negative, fnp.fmod
+max, min, is_finite = fnp.maximum, fnp.minimum, fnp.isfinite
+eq, ne, lt, le = fnp.equal, fnp.not_equal, fnp.less, fnp.less_equal
+gt, ge, shift_left = fnp.greater, fnp.greater_equal, fnp.left_shift
+
+
+def stop_gradient(x: PyTree) -> Any:
+    """The same values, which differentiation treats as constants."""
+
+    def stopped(leaf: Any) -> Any:
+        if not ops.holds_tracer([leaf]):
+            return leaf
+        array = ops.as_array(leaf)
+        return with_weak_type(ops.stop_gradient.bind(array), array.weak_type)
+
+    return tree.tree_map(stopped, x)
+
+
+def select(pred: Any, on_true: Any, on_false: Any) -> Array:
+    """`where`, for a boolean `pred` and choices of one shape."""
+    condition, choices = fnp.asarray(pred), promote(on_true, on_false)
+    if condition.dtype != BOOL:
+        raise DTypeError(f"select needs a boolean, not {condition.type}.", fix="Use fnp.where.")
+    if choices[0].shape != choices[1].shape or condition.shape not in ((), choices[0].shape):
+        shapes = [x.shape for x in (condition, *choices)]
+        raise ShapeError(f"select needs equal shapes, not {shapes}.", fix="fnp.where broadcasts.")
+    return ops.select(condition, *choices)
+
+
+def select_n(which: Any, *cases: Any) -> Array:
+    """For each element, that of `cases[which]`. `which` is clamped to the range."""
+    if not cases:
+        raise ArgumentError("select_n needs at least one case.")
+    index, (result, *others) = fnp.asarray(which), promote(*cases)
+    for position, case in enumerate(others, start=1):
+        result = ops.select(index >= position, case, result)
+    return result
+
+
+def clamp(min: Any, x: Any, max: Any) -> Array:
+    """`x` limited to the interval from `min` to `max`."""
+    return fnp.clip(x, min, max)
+
+
+def div(x: Any, y: Any) -> Array:
+    """The quotient. That of integers is rounded towards zero."""
+    a, b = promote(x, y)
+    return a / b if is_inexact(a.dtype) else (a - fnp.fmod(a, b)) // b
+
+
+def integer_pow(x: Any, y: int) -> Array:
+    """`x` to a static integer power."""
+    return fnp.power(x, *static_integers([y], "integer_pow"))
+
+
+def rsqrt(x: Any) -> Array:
+    """1 / sqrt(x)."""
+    return 1 / fnp.sqrt(x)
+
+
+def round(x: Any) -> Array:
+    """The nearest integer. Halves go away from zero, whereas `fnp.round` takes them to even."""
+    value = fnp.asarray(x)
+    whole = fnp.trunc(value)
+    return fnp.where(fnp.abs(value - whole) >= 0.5, whole + fnp.sign(value), whole)
+
+
+def complex(x: Any, y: Any) -> Array:
+    """x + iy."""
+    return ops.make_complex(*promote_inexact(x, y))
+
+
+def convert_element_type(operand: Any, new_dtype: Any) -> Array:
+    """The values as another dtype."""
+    return fnp.astype(operand, new_dtype)
+
+
+def bitcast_convert_type(operand: Any, new_dtype: Any) -> Array:
+    """The same bits as another dtype. A narrower one adds a last axis, and a wider one takes it."""
+    x, dtype = fnp.asarray(operand), canonical_dtype(new_dtype)
+    if dtype.itemsize > x.itemsize:
+        return fnp.squeeze(x.view(dtype), -1)
+    return (x if dtype.itemsize == x.itemsize else x[..., None]).view(dtype)
+
+
+def _shifted_right(kind: str, x: Any, y: Any) -> Array:
+    value, count = promote(x, y)
+    if value.dtype.kind not in "iu":
+        raise DTypeError(f"Only integers can be shifted, not {value.dtype} values.")
+    as_kind = functools.partial(fnp.astype, dtype=np.dtype(f"{kind}{value.itemsize}"))
+    return (as_kind(value) >> as_kind(count)).astype(value.dtype)
+
+
+def shift_right_arithmetic(x: Any, y: Any) -> Array:
+    """Shift right, repeating the highest bit."""
+    return _shifted_right("i", x, y)
+
+
+def shift_right_logical(x: Any, y: Any) -> Array:
+    """Shift right, filling with zeros."""
+    return _shifted_right("u", x, y)
