@@ -1,0 +1,139 @@
+"""Fourier, cosine and sine transforms, as in `scipy.fft`.
+
+`overwrite_x` and `workers` cannot change a result, and are accepted: the compiler decides what
+is overwritten and what runs on several threads.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ArgumentError
+from funcgrad.numpy import _fourier
+from funcgrad.numpy._fourier import AxisList, Sizes, one_size
+from funcgrad.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+from funcgrad.scipy._trigonometric import trigonometric_transform
+
+__all__ = [
+    "dct", "dctn", "dst", "dstn", "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn",
+    "idct", "idctn", "idst", "idstn", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "ihfft2", "ihfftn",
+    "irfft", "irfft2", "irfftn", "next_fast_len", "rfft", "rfft2", "rfftfreq", "rfftn",
+]
+
+_Function: TypeAlias = Callable[..., Array]
+
+
+def _named(function: _Function, name: str, summary: str) -> _Function:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return function
+
+
+def _refuse_plan(plan: Any) -> None:
+    if plan is not None:
+        raise ArgumentError("Precomputed plans are not supported.", fix="Leave plan out.")
+
+
+def _fourier_family(name: str, summary: str, transform: _Function) -> list[_Function]:
+    """The functions for one axis, for two and for any number."""
+
+    def along_one(
+        x: Any,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        *,
+        plan: None = None,
+    ) -> Array:
+        _refuse_plan(plan)
+        return transform(x, one_size(n), [axis], norm)
+
+    def along_several(default_axes: AxisList) -> _Function:
+        def function(
+            x: Any,
+            s: Sizes = None,
+            axes: AxisList = default_axes,
+            norm: str | None = None,
+            overwrite_x: bool = False,
+            workers: int | None = None,
+            *,
+            plan: None = None,
+        ) -> Array:
+            _refuse_plan(plan)
+            return transform(x, s, axes, norm)
+
+        return function
+
+    return [
+        _named(along_one, name, f"{summary}, along one axis."),
+        _named(along_several((-2, -1)), f"{name}2", f"{summary}, along two axes."),
+        _named(along_several(None), f"{name}n", f"{summary}, along several axes."),
+    ]
+
+
+def _trigonometric_family(name: str, summary: str, sine: bool, inverse: bool) -> list[_Function]:
+    """The functions for one axis and for any number."""
+
+    def along_several(
+        x: Any,
+        type: int = 2,
+        s: Sizes = None,
+        axes: AxisList = None,
+        norm: str | None = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> Array:
+        array = _fourier.as_inexact(x)
+        plan = _fourier.make_plan(array, s, axes)
+        return trigonometric_transform(
+            array, plan, type, norm, orthogonalize, sine=sine, inverse=inverse
+        )
+
+    def along_one(
+        x: Any,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> Array:
+        return along_several(x, type, one_size(n), [axis], norm, orthogonalize=orthogonalize)
+
+    return [
+        _named(along_one, name, f"{summary} of type 1, 2, 3 or 4, along one axis."),
+        _named(along_several, f"{name}n", f"{summary} of type 1, 2, 3 or 4, along several axes."),
+    ]
+
+
+fft, fft2, fftn = _fourier_family("fft", "The Fourier transform", _fourier.complex_transform)
+ifft, ifft2, ifftn = _fourier_family(
+    "ifft", "The inverse transform", functools.partial(_fourier.complex_transform, inverse=True)
+)
+rfft, rfft2, rfftn = _fourier_family("rfft", "The transform of real input", _fourier.real_transform)
+irfft, irfft2, irfftn = _fourier_family(
+    "irfft", "The inverse of a transform of real input", _fourier.inverse_real_transform
+)
+hfft, hfft2, hfftn = _fourier_family(
+    "hfft", "The transform of Hermitian input", _fourier.hermitian_transform
+)
+ihfft, ihfft2, ihfftn = _fourier_family(
+    "ihfft", "The inverse of a transform of Hermitian input", _fourier.inverse_hermitian_transform
+)
+dct, dctn = _trigonometric_family("dct", "The cosine transform", sine=False, inverse=False)
+idct, idctn = _trigonometric_family("idct", "The inverse of a DCT", sine=False, inverse=True)
+dst, dstn = _trigonometric_family("dst", "The sine transform", sine=True, inverse=False)
+idst, idstn = _trigonometric_family("idst", "The inverse of a DST", sine=True, inverse=True)
+
+
+def next_fast_len(target: int, real: bool = False) -> int:
+    """The first length from `target` on whose prime factors are all small."""
+    return int(importlib.import_module("scipy.fft").next_fast_len(target, real))
