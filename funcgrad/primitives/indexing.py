@@ -140,8 +140,16 @@ class _Scatter(Primitive):
         dx, dupdate = map(ops.tangent_or_zeros, primals[:2], tangents[:2])
         if params["operation"] in ("set", "add"):
             return out, self.bind(dx, dupdate, *indices, **params)
-        assert params["operation"] in ("maximum", "minimum")
         axes = params["axes"]
+        if params["operation"] == "multiply":
+            if not params["unique"]:
+                update, dupdate, indices = _merged_factors(x.type, update, dupdate, indices, axes)
+            pairs = (
+                (tangents[0], gather(dx, indices, axes), update),
+                (tangents[1], dupdate, gather(x, indices, axes)),
+            )
+            first, *second = (a * b for tangent, a, b in pairs if tangent is not None)
+            return out, scatter(dx, sum(second, first), indices, axes, "set", unique=True)
         stays, wins = x == out, update == gather(out, indices, axes)
 
         def over_winners(old: Any, new: Any) -> Array:
@@ -262,6 +270,32 @@ def _last_of_repeated(target: ArrayType, indices: Sequence[Array], axes: Axes) -
         last = scatter(ops.zeros(ArrayType(extents, INT64)), order, flat, table_axes, "maximum")
         overwritten = gather(last, flat, table_axes) != order
     return [ops.select(ops.reshape(overwritten, shape), -1, indices[0]), *indices[1:]]
+
+
+def _merged_factors(
+    target: ArrayType, factors: Array, tangents: Array, indices: Sequence[Array], axes: Axes
+) -> tuple[Array, Array, list[Array]]:
+    """One product for each position that is addressed, its tangent, and indices that are unique.
+
+    Sorted factors are multiplied by doubling. Dividing a total by each would fail at zeros.
+    """
+    count, ndim = indices[0].size, indices[0].ndim
+    arrays = [ops.reshape(x, (count, *x.shape[ndim:])) for x in (factors, tangents, *indices)]
+    key = ops.zeros(arrays[-1].type)
+    for axis, index in zip(axes, arrays[2:], strict=True):
+        valid = (key >= 0) & (index >= 0) & (index < target.shape[axis])
+        key = ops.select(valid, key * target.shape[axis] + index, -1)
+    order, rank = ops.argsort(key), ops.iota((count,))
+    key, factors, tangents, *positions = (gather(x, [order], (0,)) for x in (key, *arrays))
+    for shift in (1 << bit for bit in range(max(count - 1, 0).bit_length())):
+        joins = ops.broadcast(
+            (ops.roll(key, shift, 0) == key) & (rank >= shift), factors.shape, (0,)
+        )
+        other, other_tangent = ops.roll(factors, shift, 0), ops.roll(tangents, shift, 0)
+        tangents = ops.select(joins, tangents * other + factors * other_tangent, tangents)
+        factors = ops.select(joins, factors * other, factors)
+    is_last = (ops.roll(key, -1, 0) != key) | (rank == count - 1)
+    return factors, tangents, [ops.select(is_last, positions[0], -1), *positions[1:]]
 
 
 def partly_cleared(cotangent: Cotangent, clear: Callable[[Array], Array]) -> Cotangent:
