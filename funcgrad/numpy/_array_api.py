@@ -1,0 +1,41 @@
+"""The inspection functions of the Python array API standard."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, SUPPORTED_DTYPES, DType
+from funcgrad.numpy._arguments import check_device
+
+__all__ = ["__array_api_version__", "__array_namespace_info__"]
+
+__array_api_version__ = "2025.12"
+
+
+class __array_namespace_info__:
+    """What this namespace supports."""
+
+    def capabilities(self) -> dict[str, Any]:
+        # Both work on known values but not under jit, so generic code should not rely on them.
+        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
+
+    def default_device(self) -> str:
+        return "cpu"
+
+    def devices(self) -> tuple[str, ...]:
+        return (self.default_device(),)
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        check_device(device)
+        return {
+            "real floating": FLOAT64,
+            "complex floating": COMPLEX128,
+            "integral": INT64,
+            "indexing": INT64,
+        }
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        check_device(device)
+        return {x.name: x for x in SUPPORTED_DTYPES if kind is None or np.isdtype(x, kind)}

@@ -1,0 +1,177 @@
+"""Quantiles, by each of NumPy's methods."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.numpy._arguments import check_choice
+from funcgrad.core.array import Array
+from funcgrad.core.errors import DTypeError
+from funcgrad.core.types import FLOAT64, INT64, Axes, other_axes, without
+from funcgrad.numpy._arguments import normalize_axes, reject_out
+from funcgrad.numpy._calculus import as_inexact
+from funcgrad.numpy._known import provided
+from funcgrad.numpy._promotion import as_strong, operand
+from funcgrad.numpy._selection import picked_by_row
+from funcgrad.numpy._sorting import row_order
+from funcgrad.numpy._statistics import Axis, aligned_weights
+
+__all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
+
+# (number of values, quantile) -> position among the sorted values
+Position = Callable[[Array, Array], Array]
+
+
+def _plotting_position(alpha: float, beta: float) -> Position:
+    """The family of Hyndman and Fan (1996), in which their methods 4 to 9 lie."""
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+# Products are rounded before anything is added, since a fused multiply-add could cross a step.
+_DISCRETE: dict[str, Position] = {
+    "lower": lambda n, q: fnp.floor((n - 1) * q),
+    "higher": lambda n, q: fnp.ceil((n - 1) * q),
+    "nearest": lambda n, q: fnp.rint((n - 1) * q),
+    "inverted_cdf": lambda n, q: fnp.ceil(n * q) - 1,
+    "closest_observation": lambda n, q: fnp.rint(n * q) - 1,
+}
+_METHODS: dict[str, Position] = {
+    "linear": lambda n, q: (n - 1) * q,
+    "midpoint": lambda n, q: (fnp.floor((n - 1) * q) + fnp.ceil((n - 1) * q)) / 2,
+    "averaged_inverted_cdf": lambda n, q: (fnp.ceil(n * q) - 1 + fnp.floor(n * q)) / 2,
+    "interpolated_inverted_cdf": _plotting_position(0, 1),
+    "hazen": _plotting_position(1 / 2, 1 / 2),
+    "weibull": _plotting_position(0, 0),
+    "median_unbiased": _plotting_position(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
+    **_DISCRETE,
+}
+
+
+def _as_rows(x: Array, axes: Axes) -> Array:
+    """`x` with `axes` merged into a last axis."""
+    length = math.prod(x.shape[axis] for axis in axes)
+    moved = ops.transpose(x, other_axes(x.ndim, axes) + axes)
+    return ops.reshape(moved, (*without(x.shape, axes), length))
+
+
+def _at(rows: Array, position: Array) -> Array:
+    """The elements at whole positions, which are given for each row or for all alike."""
+    index = fnp.broadcast_to(fnp.asarray(position, INT64), (*rows.shape[:-1], position.shape[-1]))
+    return picked_by_row(rows, index, rows.ndim - 1)
+
+
+def _interpolated(rows: Array, position: Array, count: Array) -> Array:
+    # The last interval is closed, so that the slope in q at 1 is that of the values below.
+    lower = fnp.maximum(fnp.minimum(fnp.floor(position), count - 2), 0)
+    below, above = _at(rows, lower), _at(rows, fnp.minimum(lower + 1, count - 1))
+    weight = fnp.asarray(position - lower, rows.real.dtype)
+    gap = above - below
+    inside = fnp.where(weight < 0.5, below + gap * weight, above - gap * (1 - weight))
+    mixed = below * (1 - weight) + above * weight
+    unbounded = fnp.where(weight == 0, below, fnp.where(weight == 1, above, mixed))
+    return fnp.where(fnp.isfinite(gap), inside, unbounded)
+
+
+def _weighted_position(weights: Array, q: Array) -> Array:
+    """The first position at which a weight brings the running share of them all up to q."""
+    weights = provided(weights, weights >= 0, "A weight is negative or NaN.", "Correct it.")
+    running = fnp.cumsum(weights, -1, FLOAT64)
+    share = (running / running[..., -1:])[..., None, :]
+    return fnp.sum((share < q[:, None]) | (share == 0), -1)
+
+
+def _of_rows(rows: Array, q: Array, method: str, weights: Array | None, skip_nan: bool) -> Array:
+    """The quantiles of each row, along the last axis."""
+    if not rows.shape[-1]:
+        return fnp.full((*rows.shape[:-1], q.size), math.nan, as_inexact(rows).dtype)
+    order = row_order(rows)
+    rows = picked_by_row(rows, order, rows.ndim - 1)
+    count = fnp.asarray(rows.shape[-1])
+    if skip_nan:
+        count = fnp.maximum(fnp.sum(~fnp.isnan(rows), -1, keepdims=True), 1)
+    if weights is None:
+        position = _METHODS[method](count, q)
+    else:
+        weights = fnp.where(fnp.isnan(rows), 0, picked_by_row(weights, order, rows.ndim - 1))
+        position = _weighted_position(weights, q)
+    # Not clip, which would halve the slope at either end.
+    position = fnp.where(position < 0, 0, fnp.where(position > count - 1, count - 1, position))
+    result = _at(rows, position) if method in _DISCRETE else _interpolated(rows, position, count)
+    largest = rows[..., -1:]
+    return result if skip_nan else fnp.where(fnp.isnan(largest), largest, result)
+
+
+def _quantile(
+    x: Array, q: Array, axis: Axis, method: str, keepdims: bool, weights: Any, skip_nan: bool
+) -> Array:
+    axes = normalize_axes(axis, x.ndim)
+    if weights is not None:
+        check_choice("With weights, method", method, ("inverted_cdf",))
+        weights = _as_rows(aligned_weights(weights, x, axis), axes)
+    found = _of_rows(_as_rows(x, axes), fnp.ravel(q), method, weights, skip_nan)
+    kept = tuple(1 if each in axes else extent for each, extent in enumerate(x.shape))
+    shape = q.shape + (kept if keepdims else without(x.shape, axes))
+    return ops.reshape(fnp.moveaxis(found, -1, 0), shape)
+
+
+def _quantile_function(name: str, whole: int) -> Callable[..., Array]:
+    def function(
+        a: Any,
+        q: Any,
+        axis: Axis = None,
+        out: None = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+        *,
+        weights: Any = None,
+    ) -> Array:
+        reject_out(out)
+        check_choice("method", method, tuple(_METHODS))
+        x, q = as_strong(a), operand(q)
+        if x.dtype.kind == "c":
+            raise DTypeError(f"{name} does not take complex values.")
+        if method not in _DISCRETE:
+            x = as_inexact(fnp.asarray(x, fnp.result_type(x, q)))
+        share = fnp.asarray(q, FLOAT64) / whole
+        valid = (share >= 0) & (share <= 1)
+        share = provided(share, valid, f"q is outside the range 0 to {whole}.", "Correct it.")
+        return _quantile(x, share, axis, method, keepdims, weights, name.startswith("nan"))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The values below which lie `q` parts in {whole} of the elements."
+    return function
+
+
+quantile = _quantile_function("quantile", 1)
+nanquantile = _quantile_function("nanquantile", 1)
+percentile = _quantile_function("percentile", 100)
+nanpercentile = _quantile_function("nanpercentile", 100)
+
+
+def median(
+    a: Any,
+    axis: Axis = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    """The middle value, or the mean of the middle two."""
+    reject_out(out)
+    return _quantile(as_inexact(a), fnp.asarray(0.5), axis, "linear", keepdims, None, False)
+
+
+def nanmedian(
+    a: Any,
+    axis: Axis = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    """`median` of the elements that are not NaN."""
+    return nanquantile(a, 0.5, axis, out, keepdims=keepdims)

@@ -1,0 +1,65 @@
+"""Reading, writing and printing arrays. NumPy does the work, so no value may be traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import get_printoptions, iterable, printoptions, set_printoptions
+
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.numpy._arguments import check_device
+from funcgrad.numpy._promotion import as_strong
+
+__all__ = [
+    "array_repr",
+    "array_str",
+    "from_dlpack",
+    "frombuffer",
+    "fromfile",
+    "fromiter",
+    "fromstring",
+    "get_printoptions",
+    "iterable",
+    "load",
+    "printoptions",
+    "save",
+    "savez",
+    "set_printoptions",
+]
+
+
+def _in_numpy(value: Any) -> Any:
+    # Naming the dtype makes a traced value raise, rather than become an array of objects.
+    return np.asarray(value, value.dtype) if isinstance(value, Array) else value
+
+
+def _through_numpy(name: str) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        options = {key: _in_numpy(value) for key, value in kwargs.items()}
+        result = getattr(np, name)(*map(_in_numpy, args), **options)
+        is_numeric = isinstance(result, np.ndarray) and result.dtype.kind in "biufc"
+        return as_strong(result) if is_numeric else result
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"NumPy's `{name}`, taking and giving Arrays."
+    return function
+
+
+array_repr = _through_numpy("array_repr")
+array_str = _through_numpy("array_str")
+frombuffer = _through_numpy("frombuffer")
+fromfile = _through_numpy("fromfile")
+fromiter = _through_numpy("fromiter")
+fromstring = _through_numpy("fromstring")
+load = _through_numpy("load")
+save = _through_numpy("save")
+savez = _through_numpy("savez")
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An Array of another library's data, which is copied so that it cannot change later."""
+    check_device(device)
+    return fnp.asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy)

@@ -1,0 +1,46 @@
+"""Tapers for signal processing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.numpy._calculus import as_double, as_inexact
+from funcgrad.numpy._promotion import as_strong
+
+__all__ = ["bartlett", "blackman", "hamming", "hanning", "i0", "kaiser"]
+
+
+def _constant_window(name: str) -> Callable[[int], Array]:
+    def window(M: int) -> Array:
+        return as_strong(getattr(np, name)(operator.index(M)))
+
+    window.__name__ = window.__qualname__ = name
+    window.__doc__ = f"The {name.title()} window of `M` points."
+    return window
+
+
+bartlett = _constant_window("bartlett")
+blackman = _constant_window("blackman")
+hamming = _constant_window("hamming")
+hanning = _constant_window("hanning")
+
+
+def i0(x: Any) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    from funcgrad.scipy import special  # Loaded here, since it is built on this package.
+
+    return as_strong(special.i0(as_inexact(x)))
+
+
+def kaiser(M: int, beta: Any) -> Array:
+    """The Kaiser window of `M` points. A larger `beta` makes it narrower."""
+    count, beta = max(operator.index(M), 0), as_double(beta)
+    if count == 1:
+        return fnp.ones(1)
+    return i0(beta * np.sqrt(1 - np.linspace(-1, 1, count) ** 2)) / i0(beta)
