@@ -3,15 +3,39 @@
 from typing import Any as _Any
 
 from funcgrad.core.lazy import submodule as _submodule
+from funcgrad.numpy._array_api import *
+from funcgrad.numpy._bits import *
+from funcgrad.numpy._calculus import *
+from funcgrad.numpy._closeness import *
+from funcgrad.numpy._convolution import *
 from funcgrad.numpy._creation import *
 from funcgrad.numpy._dtypes import *
+from funcgrad.numpy._einsum import *
 from funcgrad.numpy._elementwise import *
+from funcgrad.numpy._functional import *
+from funcgrad.numpy._grids import *
+from funcgrad.numpy._histograms import *
+from funcgrad.numpy._joining import *
 from funcgrad.numpy._methods import attach_methods as _attach_methods
+from funcgrad.numpy._nan_reductions import *
+from funcgrad.numpy._numerics import *
 from funcgrad.numpy._padding import *
+from funcgrad.numpy._polynomials import *
 from funcgrad.numpy._products import *
+from funcgrad.numpy._quantiles import *
+from funcgrad.numpy._rearranging import *
 from funcgrad.numpy._reductions import *
+from funcgrad.numpy._searching import *
+from funcgrad.numpy._selection import *
+from funcgrad.numpy._sets import *
 from funcgrad.numpy._shapes import *
+from funcgrad.numpy._sorting import *
+from funcgrad.numpy._statistics import *
+from funcgrad.numpy._storage import *
+from funcgrad.numpy._tensor_products import *
+from funcgrad.numpy._triangles import *
 from funcgrad.numpy._ufunc import *
+from funcgrad.numpy._windows import *
 
 _attach_methods()
 

@@ -12,7 +12,7 @@ from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import DTypeError
-from funcgrad.core.types import INT64, UINT64, DType
+from funcgrad.core.types import UINT64, DType
 from funcgrad.numpy._arguments import check_choice
 from funcgrad.numpy._known import as_indices, untraced
 from funcgrad.numpy._numerics import promote_floats
@@ -20,6 +20,7 @@ from funcgrad.numpy._promotion import as_strong, promote
 from funcgrad.numpy._selection import flat_or_along
 from funcgrad.numpy._ufunc import elementwise
 from funcgrad.transforms.control.open_loops import while_loop
+from funcgrad.transforms.control.scan import UNUSED
 from funcgrad.transforms.custom import custom_jvp
 
 __all__ = [
@@ -111,15 +112,15 @@ def _magnitude(x: Array) -> Array:
 def gcd(x: Array, y: Array) -> Array:
     if untraced(x, y):
         return as_strong(np.gcd(np.asarray(x), np.asarray(y)))
-    pair = fnp.broadcast_arrays(_magnitude(x), _magnitude(y))
 
-    def step(number: Array, pair: tuple[Array, Array], _: Any) -> tuple[Any, Any]:
-        first, second = pair
-        return (ops.select(second == 0, first, second), first % second), ()
+    def euclid(number: Array, state: tuple[Array, ...], _: Any) -> tuple[Any, Any]:
+        first, second = state[1:]
+        rest = first % second
+        return (fnp.any(rest), ops.select(second == 0, first, second), rest), ()
 
-    # By Lame's theorem, Euclid's algorithm takes fewer than 1.5 steps for each bit.
-    steps = fnp.asarray(12 * x.itemsize + 1)
-    return ops.convert(repeat(steps, step, pair, checkpoints=None)[0][0], x.dtype)
+    start = fnp.asarray(True), *fnp.broadcast_arrays(_magnitude(x), _magnitude(y))
+    (_, divisor, _), _ = while_loop(UNUSED, euclid, start, checkpoints=None)
+    return ops.convert(divisor, x.dtype)
 
 
 @elementwise(_promote_integers)

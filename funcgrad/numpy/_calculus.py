@@ -10,11 +10,10 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
 from funcgrad.core.types import BOOL, FLOAT64, is_inexact
-from funcgrad.numpy._arguments import normalize_axes, normalize_axis, reject_out
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis, reject_out
 from funcgrad.numpy._known import check_ndim, provided, static_count
 from funcgrad.numpy._promotion import as_strong, operand
 from funcgrad.numpy._selection import along, broadcast_along, flat_or_along, picked
@@ -48,7 +47,9 @@ def as_double(a: Any) -> Array:
 def _running(operation: str, a: Any, axis: int | None, dtype: Any) -> Array:
     x, axis = flat_or_along(a, axis)
     widened = np.zeros(0, x.dtype).sum().dtype
-    return ops.cumulative(fnp.asarray(x, widened if dtype is None else dtype), axis, operation, False)
+    return ops.cumulative(
+        fnp.asarray(x, widened if dtype is None else dtype), axis, operation, False
+    )
 
 
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
@@ -97,7 +98,9 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         return x
     axis = normalize_axis(axis, x.ndim)
     pieces = [as_strong(piece) for piece in (prepend, x, append) if piece is not None]
-    x = fnp.concatenate([p if p.ndim else broadcast_along(p, x.shape, axis, 1) for p in pieces], axis)
+    x = fnp.concatenate(
+        [p if p.ndim else broadcast_along(p, x.shape, axis, 1) for p in pieces], axis
+    )
     for _ in range(n):
         earlier, later = _neighbours(x, axis)
         x = later != earlier if x.dtype == BOOL else later - earlier
@@ -199,7 +202,7 @@ def interp(
     check_ndim(xp, "xp", 1, 1)
     if xp.shape != fp.shape or not xp.size:
         raise ShapeError(
-            f"interp needs one value for each of one or more points, not {fp.shape} for {xp.shape}.",
+            f"interp needs points and one value for each, not shapes {xp.shape} and {fp.shape}.",
             fix="To interpolate several columns, vmap over fp.",
         )
     if "c" in (x.dtype.kind, xp.dtype.kind):

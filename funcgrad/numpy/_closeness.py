@@ -37,7 +37,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
     return close | (fnp.isnan(x) & fnp.isnan(y)) if equal_nan else close
 
 
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
+def allclose(
+    a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
+) -> Array:
     """Whether `isclose` holds for every element."""
     return fnp.all(isclose(a, b, rtol, atol, equal_nan))
 
@@ -101,6 +103,10 @@ def nan_to_num(
     if not is_inexact(values.dtype):
         return values
     limits = np.finfo(values.dtype)
-    replacements = (nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf)
+    replacements = (
+        nan,
+        limits.max if posinf is None else posinf,
+        limits.min if neginf is None else neginf,
+    )
     cases = [fnp.isnan(values), isposinf(values), isneginf(values)]
     return fnp.select(cases, [fnp.asarray(each, values.dtype) for each in replacements], values)

@@ -6,9 +6,9 @@ from typing import Any
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ShapeError
+from funcgrad.numpy._arguments import check_choice
 from funcgrad.numpy._joining import with_ndim
 from funcgrad.numpy._tensor_products import factors
 
@@ -41,7 +41,12 @@ def convolve(
 
 
 def correlate(
-    a: Any, v: Any, mode: str = "valid", *, precision: Any = None, preferred_element_type: Any = None
+    a: Any,
+    v: Any,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
 ) -> Array:
     """For each lag k, the sum of a[n + k] * conj(v[n])."""
     x, kernel = _vectors(a, v, mode, preferred_element_type)

@@ -36,21 +36,28 @@ def _parse(signature: str) -> list[list[Core]]:
     return [[re.findall(r"\w+", core) for core in side] for side in sides]
 
 
-def _loop_shapes(arrays: Sequence[Array], cores: Sequence[Core], sizes: dict[str, int]) -> list[Shape]:
+def _loop_shapes(
+    arrays: Sequence[Array], cores: Sequence[Core], sizes: dict[str, int]
+) -> list[Shape]:
     """Each array's shape less its core, whose sizes are checked against `sizes` or added to it."""
     fits = len(arrays) == len(cores) and all(
         x.ndim >= len(core)
-        and all(sizes.setdefault(*axis) == axis[1] for axis in zip(core[::-1], x.shape[::-1], strict=False))
+        and all(
+            sizes.setdefault(*axis) == axis[1]
+            for axis in zip(core[::-1], x.shape[::-1], strict=False)
+        )
         for x, core in zip(arrays, cores, strict=True)
     )
     if not fits:
         wanted = ",".join(f"({','.join(core)})" for core in cores)
-        raise ShapeError(f"The shapes {[x.shape for x in arrays]} do not fit the signature {wanted}.")
+        raise ShapeError(
+            f"The shapes {[x.shape for x in arrays]} do not fit the signature {wanted}."
+        )
     return [x.shape[: x.ndim - len(core)] for x, core in zip(arrays, cores, strict=True)]
 
 
 def _over_loops(function: Function, arrays: Sequence[Array], loops: Sequence[Shape]) -> Any:
-    """Map over the leading axes `loops`. An array that broadcasts along one is shared, not copied."""
+    """Map over the leading axes `loops`. An array that broadcasts along one is shared."""
     shape = broadcast_shapes(*loops)
     padded = [(1,) * (len(shape) - len(loop)) + loop for loop in loops]
     for axis, size in reversed(list(enumerate(shape))):
@@ -119,7 +126,9 @@ def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs
     x = as_strong(arr)
     axis = normalize_axis(axis, x.ndim)
     rows = ops.move_axis(x, axis, x.ndim - 1)
-    result = _over_loops(lambda row: as_strong(func1d(row, *args, **kwargs)), [rows], [rows.shape[:-1]])
+    result = _over_loops(
+        lambda row: as_strong(func1d(row, *args, **kwargs)), [rows], [rows.shape[:-1]]
+    )
     own = range(x.ndim - 1, result.ndim)
     return fnp.moveaxis(result, tuple(own), tuple(range(axis, axis + len(own))))
 

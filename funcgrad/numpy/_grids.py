@@ -10,16 +10,14 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.types import BOOL, FLOAT64, INT64, Shape
-from funcgrad.numpy._arguments import check_device, static_shape
+from funcgrad.numpy._arguments import check_choice, check_device, static_shape
 from funcgrad.numpy._joining import with_ndim
 from funcgrad.numpy._known import (
     as_indices,
     check_ndim,
-
     eagerly_if_untraced,
     provided,
 )

@@ -36,7 +36,9 @@ def _tally(bins: Sequence[Array], counts: Sequence[int], weights: Any) -> Array:
     return ops.scatter(empty, amounts, bins, tuple(range(len(bins))), "add")
 
 
-def bincount(x: Any, weights: Any = None, minlength: int = 0, *, length: int | None = None) -> Array:
+def bincount(
+    x: Any, weights: Any = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
     """How often each integer from 0 occurs. Tracing needs `length`; larger values are dropped."""
     values = as_indices(x, "The values that bincount counts")
     check_ndim(values, "The argument of bincount", 1, 1)
@@ -57,7 +59,9 @@ def _even_edges(x: Array, count: int, limits: Any) -> Array:
         valid = fnp.isfinite(low) & fnp.isfinite(high) & (low <= high)
         empty = low == high
         low, high = (fnp.asarray(limit, x.dtype) for limit in (low, high))
-        edges = fnp.linspace(fnp.where(empty, low - 0.5, low), fnp.where(empty, high + 0.5, high), count + 1)
+        edges = fnp.linspace(
+            fnp.where(empty, low - 0.5, low), fnp.where(empty, high + 0.5, high), count + 1
+        )
         what = "The range of a histogram is not finite, or it decreases."
         return provided(edges, valid, what, "Pass range=(low, high).")
 
@@ -123,7 +127,12 @@ def histogramdd(
 
 
 def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: Any = None,
 ) -> tuple[Array, Array, Array]:
     """The histogram of the points (x, y), and the edges along each axis."""
     if np.iterable(bins) and len(bins) != 2:

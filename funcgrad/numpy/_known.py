@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import operator
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np

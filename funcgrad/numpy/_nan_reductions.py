@@ -70,7 +70,9 @@ def _extreme(name: str, neutral: float) -> Function:
         where: Any = None,
     ) -> Array:
         x = as_strong(a)
-        result: Array = getattr(fnp, name)(_replaced(x, neutral), axis, out, keepdims, initial, where)
+        result: Array = getattr(fnp, name)(
+            _replaced(x, neutral), axis, out, keepdims, initial, where
+        )
         if initial is not None or not is_inexact(x.dtype):
             return result
         return fnp.where(fnp.all(fnp.isnan(x), axis, keepdims=keepdims), math.nan, result)

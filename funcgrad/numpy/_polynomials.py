@@ -12,10 +12,10 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import INT64
+from funcgrad.numpy._arguments import check_choice
 from funcgrad.numpy._calculus import as_double, as_inexact
 from funcgrad.numpy._joining import with_ndim
 from funcgrad.numpy._known import check_ndim, known_values, static_count

@@ -8,11 +8,10 @@ from typing import Any
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import DTypeError
 from funcgrad.core.types import FLOAT64, INT64, Axes, other_axes, without
-from funcgrad.numpy._arguments import normalize_axes, reject_out
+from funcgrad.numpy._arguments import check_choice, normalize_axes, reject_out
 from funcgrad.numpy._calculus import as_inexact
 from funcgrad.numpy._known import provided
 from funcgrad.numpy._promotion import as_strong, operand

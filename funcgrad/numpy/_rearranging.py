@@ -12,16 +12,14 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, IndexingError, ShapeError
 from funcgrad.core.types import BOOL, Shape, other_axes
-from funcgrad.numpy._arguments import normalize_axes, normalize_axis, static_shape
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis, static_shape
 from funcgrad.numpy._joining import with_ndim
 from funcgrad.numpy._known import (
     as_indices,
     check_ndim,
-
     eagerly_if_untraced,
     known_values,
     provided,

@@ -13,14 +13,12 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.errors import ArgumentError, DTypeError, IndexingError
 from funcgrad.core.types import INT64, ArrayType, Axes
-from funcgrad.numpy._arguments import reject_out
+from funcgrad.numpy._arguments import check_choice, reject_out
 from funcgrad.numpy._known import (
     check_ndim,
-
     eagerly_if_untraced,
     known_values,
     provided,

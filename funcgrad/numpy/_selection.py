@@ -7,11 +7,10 @@ from typing import Any
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ImmutableArrayError, ShapeError
 from funcgrad.core.types import BOOL, Shape, broadcast_shapes
-from funcgrad.numpy._arguments import normalize_axis, reject_out
+from funcgrad.numpy._arguments import check_choice, normalize_axis, reject_out
 from funcgrad.numpy._known import as_indices, check_ndim, provided
 from funcgrad.numpy._promotion import as_strong, promote
 

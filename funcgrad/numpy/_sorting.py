@@ -8,10 +8,10 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.numpy._arguments import check_choice
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.types import COMPLEX128, complex_dtype
+from funcgrad.numpy._arguments import check_choice
 from funcgrad.numpy._known import static_count
 from funcgrad.numpy._promotion import as_strong
 from funcgrad.numpy._selection import flat_or_along, picked_by_row

@@ -12,7 +12,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Axes, real_dtype
-from funcgrad.numpy._arguments import normalize_axes, normalize_axis, reject_out
+from funcgrad.numpy._arguments import normalize_axes, reject_out
 from funcgrad.numpy._calculus import as_double, as_inexact
 from funcgrad.numpy._joining import with_ndim
 from funcgrad.numpy._known import check_ndim, provided
@@ -93,7 +93,9 @@ def std(
 ) -> Array:
     """The square root of `var`."""
     x = as_strong(a)
-    variance = var(x, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
+    variance = var(
+        x, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction
+    )
     if mean is not None:
         return fnp.sqrt(variance)
     # The spread of one element is always zero, so its slope is zero and not that of sqrt at zero.

@@ -15,8 +15,7 @@ from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.types import Axes
-from funcgrad.numpy._arguments import normalize_axes, normalize_axis, reject_out
+from funcgrad.numpy._arguments import normalize_axes, reject_out
 from funcgrad.numpy._joining import with_ndim
 from funcgrad.numpy._known import check_ndim, static_count
 from funcgrad.numpy._promotion import as_strong, promote
@@ -72,7 +71,13 @@ def vdot(a: Any, b: Any, *, precision: Any = None, preferred_element_type: Any =
 
 
 def vecdot(
-    x1: Any, x2: Any, /, *, axis: int = -1, precision: Any = None, preferred_element_type: Any = None
+    x1: Any,
+    x2: Any,
+    /,
+    *,
+    axis: int = -1,
+    precision: Any = None,
+    preferred_element_type: Any = None,
 ) -> Array:
     """The sum of conj(x1) * x2 along an axis. The other axes broadcast."""
     x, y = (fnp.moveaxis(each, axis, -1) for each in factors([x1, x2], preferred_element_type))
