@@ -101,8 +101,8 @@ def as_inexact(*operands: Any) -> list[Array]:
 def check_real(function: str, parameter: str, x: Array) -> None:
     if x.dtype.kind == "c":
         raise DTypeError(
-            f"{function} does not take a complex value for {parameter}.",
-            fix=f"Pass {parameter}.real if the imaginary part is zero.",
+            f"{function} needs real values for {parameter}, but got {x.dtype} ones.",
+            fix="Pass the real part, x.real, if the imaginary part is zero.",
         )
 
 
