@@ -1,18 +1,11 @@
 """SciPy's functions, with SciPy's signatures, for use under every transform."""
 
-from __future__ import annotations
+from typing import Any as _Any
 
-import importlib
-from types import ModuleType
+from funcgrad.core.lazy import submodule as _submodule
 
 __all__ = ["fft", "interpolate", "linalg", "ndimage", "signal", "special", "stats"]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.{name}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+def __getattr__(name: str) -> _Any:
+    return _submodule(__name__, name, __all__)

@@ -89,11 +89,11 @@ def _power_times_exp(x: Array, power: Array, exponent: Array) -> Array:
     return ops.select(x == 0, at_zero, ops.exp(power * ops.log(x) + exponent))
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
+def gamma_density(a: Array, x: Array) -> Array:
     return ops.select(x == math.inf, 0, _power_times_exp(x, a - 1, -x - gammaln(a)))
 
 
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
+def beta_density(a: Array, b: Array, x: Array) -> Array:
     high = x > 0.5
     near = ops.select(high, 1 - x, x)
     exponent = (ops.select(high, a, b) - 1) * ops.log1p(-near) - betaln(a, b)
@@ -128,12 +128,12 @@ def _gamma_pair(name: str, sign: int) -> tuple[Function, Function]:
     forward = from_scipy(
         f"{name}(a, x)",
         lambda out, a, x: sign * _gamma_shape_slope(a, x),
-        lambda out, a, x: sign * _gamma_density(a, x),
+        lambda out, a, x: sign * gamma_density(a, x),
     )
     inverse = from_scipy(
         f"{name}inv(a, y)",
         lambda x, a, y: _gamma_quantile_slope(a, x),
-        lambda x, a, y: sign / _gamma_density(a, x),
+        lambda x, a, y: sign / gamma_density(a, x),
     )
     return forward, inverse
 
@@ -143,13 +143,13 @@ def _beta_pair(name: str, sign: int) -> tuple[Function, Function]:
         f"{name}(a, b, x)",
         _beta_shape_slope(0, sign),
         _beta_shape_slope(1, sign),
-        lambda out, a, b, x: sign * _beta_density(a, b, x),
+        lambda out, a, b, x: sign * beta_density(a, b, x),
     )
     inverse = from_scipy(
         f"{name}inv(a, b, y)",
         _beta_quantile_slope(0),
         _beta_quantile_slope(1),
-        lambda x, a, b, y: sign / _beta_density(a, b, x),
+        lambda x, a, b, y: sign / beta_density(a, b, x),
     )
     return forward, inverse
 

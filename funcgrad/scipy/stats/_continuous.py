@@ -1,0 +1,316 @@
+"""Continuous distributions of one variable, in SciPy's parametrisations."""
+
+from __future__ import annotations
+
+import math
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.scipy import special
+from funcgrad.scipy.special._incomplete import beta_density, gamma_density, student_log_density
+from funcgrad.scipy.special._truncated import log_normal_mass, truncated_normal_quantile
+from funcgrad.scipy.stats._distribution import Continuous
+
+__all__ = [
+    "beta",
+    "cauchy",
+    "chi2",
+    "expon",
+    "f",
+    "gamma",
+    "gennorm",
+    "gumbel_l",
+    "gumbel_r",
+    "halfcauchy",
+    "halfnorm",
+    "invgamma",
+    "laplace",
+    "logistic",
+    "lognorm",
+    "norm",
+    "pareto",
+    "rayleigh",
+    "t",
+    "truncnorm",
+    "uniform",
+    "vonmises",
+    "weibull_min",
+    "wrapcauchy",
+]
+
+_POSITIVE = (0, math.inf)
+_LOG_TWO = math.log(2)
+_ROOT_TWO = math.sqrt(2)
+
+
+def _normal(z: Array) -> Array:
+    return -0.5 * z * z - math.log(2 * math.pi) / 2
+
+
+def _vanishing(z: Array, log_density: Array) -> Array:
+    """A density that tends to 0 at zero, where its formula is inf - inf."""
+    return ops.select(z == 0, -math.inf, log_density)
+
+
+norm = Continuous(
+    "norm",
+    symmetric=True,
+    log_density=_normal,
+    cdf=special.ndtr,
+    logcdf=special.log_ndtr,
+    ppf=special.ndtri,
+)
+halfnorm = Continuous(
+    "halfnorm",
+    support=_POSITIVE,
+    log_density=lambda z: _normal(z) + _LOG_TWO,
+    cdf=lambda z: special.erf(z / _ROOT_TWO),
+    sf=lambda z: special.erfc(z / _ROOT_TWO),
+    logsf=lambda z: ops.select(
+        z < 1, ops.log1p(-special.erf(z / _ROOT_TWO)), special.log_ndtr(-z) + _LOG_TWO
+    ),
+    ppf=lambda q: _ROOT_TWO * special.erfinv(q),
+    isf=lambda q: _ROOT_TWO * special.erfcinv(q),
+)
+lognorm = Continuous(
+    "lognorm s",
+    support=_POSITIVE,
+    log_density=lambda z, s: _vanishing(z, _normal(ops.log(z) / s) - ops.log(z) - ops.log(s)),
+    cdf=lambda z, s: special.ndtr(ops.log(z) / s),
+    sf=lambda z, s: special.ndtr(-ops.log(z) / s),
+    logcdf=lambda z, s: special.log_ndtr(ops.log(z) / s),
+    logsf=lambda z, s: special.log_ndtr(-ops.log(z) / s),
+    ppf=lambda q, s: ops.exp(s * special.ndtri(q)),
+    isf=lambda q, s: ops.exp(-s * special.ndtri(q)),
+)
+
+
+def _log_share(low: Array, z: Array, high: Array) -> Array:
+    """The logarithm of the share of the normal mass between `low` and `high` that is below z."""
+    total = log_normal_mass(low, high)
+    below, above = log_normal_mass(low, z) - total, log_normal_mass(z, high) - total
+    return ops.select(below < above, below, ops.log1p(-ops.exp(above)))
+
+
+truncnorm = Continuous(
+    "truncnorm a b",
+    support=lambda a, b: (a, b),
+    valid=lambda a, b: a < b,
+    log_density=lambda z, a, b: _normal(z) - log_normal_mass(a, b),
+    logcdf=lambda z, a, b: _log_share(a, z, b),
+    logsf=lambda z, a, b: _log_share(-b, -z, -a),
+    ppf=truncated_normal_quantile,
+    isf=lambda q, a, b: -truncated_normal_quantile(q, -b, -a),
+)
+
+
+def _gennorm(z: Array, beta: Array) -> Array:
+    return ops.log(beta / 2) - special.gammaln(1 / beta) - abs(z) ** beta
+
+
+def _gennorm_cdf(z: Array, beta: Array) -> Array:
+    power = abs(z) ** beta
+    tail = special.gammaincc(1 / beta, power) / 2
+    # The incomplete gamma function is singular where the power is zero, but this is not.
+    centre = 0.5 + z * special.rgamma(1 + 1 / beta) / 2 * (1 - power / (beta + 1))
+    return ops.select(power < 1e-9, centre, ops.select(z < 0, tail, 1 - tail))
+
+
+def _gennorm_ppf(q: Array, beta: Array) -> Array:
+    size = special.gammainccinv(1 / beta, 2 * ops.minimum(q, 1 - q)) ** (1 / beta)
+    centre = (2 * q - 1) * special.gamma(1 + 1 / beta)
+    return ops.select(abs(centre) ** beta < 1e-17, centre, ops.select(q < 0.5, -size, size))
+
+
+gennorm = Continuous(
+    "gennorm beta", symmetric=True, log_density=_gennorm, cdf=_gennorm_cdf, ppf=_gennorm_ppf
+)
+t = Continuous(
+    "t df",
+    symmetric=True,
+    log_density=lambda z, df: student_log_density(df, z),
+    cdf=lambda z, df: special.stdtr(df, z),
+    ppf=lambda q, df: special.stdtrit(df, q),
+)
+
+
+def _cauchy(z: Array) -> Array:
+    size = ops.select(abs(z) < 1e100, ops.log1p(z * z), 2 * ops.log(abs(z)))
+    return -size - math.log(math.pi)
+
+
+def _cauchy_ppf(q: Array) -> Array:
+    tail = 1 / ops.tan(math.pi * ops.select(q < 0.5, -q, 1 - q))
+    return ops.select(abs(q - 0.5) < 0.25, ops.tan(math.pi * (q - 0.5)), tail)
+
+
+cauchy = Continuous(
+    "cauchy",
+    symmetric=True,
+    log_density=_cauchy,
+    cdf=lambda z: ops.arctan2(1, -z) / math.pi,
+    ppf=_cauchy_ppf,
+)
+halfcauchy = Continuous(
+    "halfcauchy",
+    support=_POSITIVE,
+    log_density=lambda z: _cauchy(z) + _LOG_TWO,
+    cdf=lambda z: ops.arctan(z) * (2 / math.pi),
+    sf=lambda z: ops.arctan2(1, z) * (2 / math.pi),
+    ppf=lambda q: ops.tan(math.pi / 2 * q),
+    isf=lambda q: 1 / ops.tan(math.pi / 2 * q),
+)
+laplace = Continuous(
+    "laplace",
+    symmetric=True,
+    log_density=lambda z: -abs(z) - _LOG_TWO,
+    logcdf=lambda z: ops.select(z < 0, z - _LOG_TWO, ops.log1p(-ops.exp(-z) / 2)),
+    ppf=lambda q: ops.select(q < 0.5, ops.log(2 * q), -ops.log(2 - 2 * q)),
+)
+logistic = Continuous(
+    "logistic",
+    symmetric=True,
+    log_density=lambda z: special.log_expit(z) + special.log_expit(-z),
+    cdf=special.expit,
+    logcdf=special.log_expit,
+    ppf=special.logit,
+)
+uniform = Continuous(
+    "uniform",
+    support=(0, 1),
+    log_density=lambda z: 0 * z,
+    cdf=lambda z: z,
+    sf=lambda z: 1 - z,
+    ppf=lambda q: q,
+    isf=lambda q: 1 - q,
+)
+expon = Continuous(
+    "expon",
+    support=_POSITIVE,
+    log_density=lambda z: -z,
+    logsf=lambda z: -z,
+    ppf=lambda q: -ops.log1p(-q),
+    isf=lambda q: -ops.log(q),
+)
+weibull_min = Continuous(
+    "weibull_min c",
+    support=_POSITIVE,
+    log_density=lambda z, c: ops.log(c) + special.xlogy(c - 1, z) - z**c,
+    logsf=lambda z, c: -(z**c),
+    ppf=lambda q, c: (-ops.log1p(-q)) ** (1 / c),
+    isf=lambda q, c: (-ops.log(q)) ** (1 / c),
+)
+rayleigh = Continuous(
+    "rayleigh",
+    support=_POSITIVE,
+    log_density=lambda z: ops.log(z) - z * z / 2,
+    density=lambda z: z * ops.exp(-z * z / 2),
+    logsf=lambda z: -z * z / 2,
+    ppf=lambda q: ops.sqrt(-2 * ops.log1p(-q)),
+    isf=lambda q: ops.sqrt(-2 * ops.log(q)),
+)
+pareto = Continuous(
+    "pareto b",
+    support=(1, math.inf),
+    log_density=lambda z, b: ops.log(b) - (b + 1) * ops.log(z),
+    logsf=lambda z, b: -b * ops.log(z),
+    ppf=lambda q, b: ops.exp(-ops.log1p(-q) / b),
+    isf=lambda q, b: q ** (-1 / b),
+)
+gumbel_r = Continuous(
+    "gumbel_r",
+    log_density=lambda z: -z - ops.exp(-z),
+    logcdf=lambda z: -ops.exp(-z),
+    ppf=lambda q: -ops.log(-ops.log(q)),
+    isf=lambda q: -ops.log(-ops.log1p(-q)),
+)
+gumbel_l = Continuous(
+    "gumbel_l",
+    log_density=lambda z: z - ops.exp(z),
+    logsf=lambda z: -ops.exp(z),
+    ppf=lambda q: ops.log(-ops.log1p(-q)),
+    isf=lambda q: ops.log(-ops.log(q)),
+)
+
+
+def _gamma(z: Array, a: Array) -> Array:
+    return special.xlogy(a - 1, z) - z - special.gammaln(a)
+
+
+gamma = Continuous(
+    "gamma a",
+    support=_POSITIVE,
+    log_density=_gamma,
+    density=lambda z, a: gamma_density(a, z),
+    cdf=lambda z, a: special.gammainc(a, z),
+    sf=lambda z, a: special.gammaincc(a, z),
+    ppf=lambda q, a: special.gammaincinv(a, q),
+    isf=lambda q, a: special.gammainccinv(a, q),
+)
+chi2 = Continuous(
+    "chi2 df",
+    support=_POSITIVE,
+    log_density=lambda z, df: _gamma(z / 2, df / 2) - _LOG_TWO,
+    density=lambda z, df: gamma_density(df / 2, z / 2) / 2,
+    cdf=lambda z, df: special.gammainc(df / 2, z / 2),
+    sf=lambda z, df: special.gammaincc(df / 2, z / 2),
+    ppf=lambda q, df: 2 * special.gammaincinv(df / 2, q),
+    isf=lambda q, df: 2 * special.gammainccinv(df / 2, q),
+)
+invgamma = Continuous(
+    "invgamma a",
+    support=_POSITIVE,
+    log_density=lambda z, a: _vanishing(z, -(a + 1) * ops.log(z) - 1 / z - special.gammaln(a)),
+    cdf=lambda z, a: special.gammaincc(a, 1 / z),
+    sf=lambda z, a: special.gammainc(a, 1 / z),
+    ppf=lambda q, a: 1 / special.gammainccinv(a, q),
+    isf=lambda q, a: 1 / special.gammaincinv(a, q),
+)
+beta = Continuous(
+    "beta a b",
+    support=(0, 1),
+    log_density=lambda z, a, b: (
+        special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b)
+    ),
+    density=lambda z, a, b: beta_density(a, b, z),
+    cdf=lambda z, a, b: special.betainc(a, b, z),
+    sf=lambda z, a, b: special.betaincc(a, b, z),
+    ppf=lambda q, a, b: special.betaincinv(a, b, q),
+    isf=lambda q, a, b: special.betainccinv(a, b, q),
+)
+
+
+def _f(z: Array, dfn: Array, dfd: Array) -> Array:
+    powers = special.xlogy(dfn / 2 - 1, z) - (dfn + dfd) / 2 * ops.log1p(z * dfn / dfd)
+    return powers + dfn / 2 * ops.log(dfn / dfd) - special.betaln(dfn / 2, dfd / 2)
+
+
+def _f_ppf(q: Array, dfn: Array, dfd: Array) -> Array:
+    odds = special.betaincinv(dfn / 2, dfd / 2, q) / special.betainccinv(dfd / 2, dfn / 2, q)
+    return odds * dfd / dfn
+
+
+f = Continuous(
+    "f dfn dfd",
+    support=_POSITIVE,
+    log_density=_f,
+    cdf=lambda z, dfn, dfd: special.betainc(dfn / 2, dfd / 2, dfn * z / (dfn * z + dfd)),
+    sf=lambda z, dfn, dfd: special.betainc(dfd / 2, dfn / 2, dfd / (dfn * z + dfd)),
+    ppf=_f_ppf,
+    isf=lambda q, dfn, dfd: 1 / _f_ppf(q, dfd, dfn),
+)
+vonmises = Continuous(
+    "vonmises kappa",
+    valid=lambda kappa: kappa >= 0,
+    log_density=lambda z, kappa: (
+        -2 * kappa * ops.sin(z / 2) ** 2 - ops.log(2 * math.pi * special.i0e(kappa))
+    ),
+)
+wrapcauchy = Continuous(
+    "wrapcauchy c",
+    support=(0, 2 * math.pi),
+    valid=lambda c: (c > 0) & (c < 1),
+    log_density=lambda z, c: ops.log(
+        (1 - c) * (1 + c) / (2 * math.pi * ((1 - c) ** 2 + 4 * c * ops.sin(z / 2) ** 2))
+    ),
+)

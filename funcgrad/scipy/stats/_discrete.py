@@ -1,0 +1,87 @@
+"""Distributions on the integers, in SciPy's parametrisations.
+
+A probability is written as a gamma or beta density where that keeps its slope at a parameter of 0.
+"""
+
+from __future__ import annotations
+
+import math
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.scipy import special
+from funcgrad.scipy.special._incomplete import beta_density, gamma_density
+from funcgrad.scipy.stats._distribution import Discrete, all_positive
+
+__all__ = ["bernoulli", "betabinom", "binom", "geom", "nbinom", "poisson"]
+
+
+def _is_probability(p: Array) -> Array:
+    return (p >= 0) & (p <= 1)
+
+
+def _is_count(n: Array) -> Array:
+    return (n >= 0) & (n == ops.floor(n))
+
+
+def _log_outcomes(successes: Array, failures: Array, p: Array) -> Array:
+    return special.xlogy(successes, p) + special.xlog1py(failures, -p)
+
+
+def _log_choices(n: Array, k: Array) -> Array:
+    return -ops.log1p(n) - special.betaln(n - k + 1, k + 1)
+
+
+bernoulli = Discrete(
+    "bernoulli p",
+    support=(0, 1),
+    valid=_is_probability,
+    log_density=lambda k, p: _log_outcomes(k, 1 - k, p),
+    density=lambda k, p: k * p + (1 - k) * (1 - p),
+    cdf=lambda k, p: 1 - p + 0 * k,
+    sf=lambda k, p: p + 0 * k,
+    ppf=lambda q, p: ops.convert(q > 1 - p, q.dtype),
+)
+binom = Discrete(
+    "binom n p",
+    support=lambda n, p: (0, n),
+    valid=lambda n, p: _is_count(n) & _is_probability(p),
+    log_density=lambda k, n, p: _log_choices(n, k) + _log_outcomes(k, n - k, p),
+    density=lambda k, n, p: beta_density(k + 1, n - k + 1, p) / (n + 1),
+    cdf=lambda k, n, p: special.betaincc(k + 1, n - k, p),
+    sf=lambda k, n, p: special.betainc(k + 1, n - k, p),
+)
+betabinom = Discrete(
+    "betabinom n a b",
+    support=lambda n, a, b: (0, n),
+    valid=lambda n, a, b: _is_count(n) & all_positive(a, b),
+    log_density=lambda k, n, a, b: (
+        _log_choices(n, k) + special.betaln(k + a, n - k + b) - special.betaln(a, b)
+    ),
+)
+nbinom = Discrete(
+    "nbinom n p",
+    support=(0, math.inf),
+    valid=lambda n, p: all_positive(n, p) & (p <= 1),
+    log_density=lambda k, n, p: _log_outcomes(n, k, p) - ops.log(n + k) - special.betaln(n, k + 1),
+    density=lambda k, n, p: beta_density(n, k + 1, p) * p / (n + k),
+    cdf=lambda k, n, p: special.betainc(n, k + 1, p),
+    sf=lambda k, n, p: special.betaincc(n, k + 1, p),
+)
+geom = Discrete(
+    "geom p",
+    support=(1, math.inf),
+    valid=lambda p: (p > 0) & (p <= 1),
+    log_density=lambda k, p: ops.log(p) + special.xlog1py(k - 1, -p),
+    density=lambda k, p: p * (1 - p) ** (k - 1),
+    logsf=lambda k, p: k * ops.log1p(-p),
+)
+poisson = Discrete(
+    "poisson mu",
+    support=(0, math.inf),
+    valid=lambda mu: mu >= 0,
+    log_density=lambda k, mu: special.xlogy(k, mu) - mu - special.gammaln(k + 1),
+    density=lambda k, mu: gamma_density(k + 1, mu),
+    cdf=lambda k, mu: special.gammaincc(k + 1, mu),
+    sf=lambda k, mu: special.gammainc(k + 1, mu),
+)

@@ -1,0 +1,138 @@
+"""Kernel density estimates."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad import random
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ShapeError
+from funcgrad.numpy._arguments import check_choice
+from funcgrad.scipy import special
+from funcgrad.scipy.special._primitive import as_inexact, check_real
+from funcgrad.scipy.stats._continuous import norm
+from funcgrad.scipy.stats._multivariate import multivariate_normal, normal_log_density, whitened
+from funcgrad.tree_util import register_pytree_node_class
+
+__all__ = ["gaussian_kde"]
+
+
+@register_pytree_node_class
+class gaussian_kde:
+    """A mixture of one normal kernel at each point of `dataset`, whose shape is (d, n) or (n,).
+
+    `bw_method` is "scott", "silverman", a factor, or a function of the estimate that gives one.
+    """
+
+    def __init__(self, dataset: Any, bw_method: Any = None, weights: Any = None):
+        data, shares = as_inexact(dataset, 1 if weights is None else weights)
+        check_real("gaussian_kde", "dataset", data)
+        self.dataset = data[None] if data.ndim == 1 else data
+        if self.dataset.ndim != 2 or self.n <= self.d or shares.shape not in ((), (self.n,)):
+            raise ShapeError(
+                f"gaussian_kde got data of shape {data.shape} and weights of shape {shares.shape}.",
+                fix="Give them the shapes (d, n) and (n,), with more points n than dimensions d.",
+            )
+        shares = ops.broadcast_to(shares, (self.n,))
+        self.weights = shares / fnp.sum(shares)
+        self.factor = ops.as_dtype(ops.as_array(self._bandwidth(bw_method)), data.dtype)
+
+    def _bandwidth(self, method: Any) -> Any:
+        if callable(method):
+            return method(self)
+        if method is not None and not isinstance(method, str):
+            return method
+        check_choice("bw_method", method, (None, "scott", "silverman"))
+        return self.silverman_factor() if method == "silverman" else self.scotts_factor()
+
+    def tree_flatten(self) -> tuple[tuple[Array, ...], None]:
+        return (self.dataset, self.weights, self.factor), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Any) -> Self:
+        estimate = object.__new__(cls)
+        estimate.dataset, estimate.weights, estimate.factor = children
+        return estimate
+
+    @property
+    def d(self) -> int:
+        return self.dataset.shape[0]
+
+    @property
+    def n(self) -> int:
+        return self.dataset.shape[1]
+
+    @property
+    def neff(self) -> Array:
+        """The effective number of points."""
+        return 1 / fnp.sum(self.weights**2)
+
+    @property
+    def covariance(self) -> Array:
+        """The covariance of each kernel."""
+        centred = self.dataset - (self.dataset @ self.weights)[:, None]
+        return (centred * self.weights) @ centred.T * (self.factor**2 / (1 - 1 / self.neff))
+
+    @property
+    def inv_cov(self) -> Array:
+        return fnp.linalg.inv(self.covariance)
+
+    def scotts_factor(self) -> Array:
+        return self.neff ** (-1 / (self.d + 4))
+
+    def silverman_factor(self) -> Array:
+        return (self.neff * (self.d + 2) / 4) ** (-1 / (self.d + 4))
+
+    def _log_kernels(self, points: Any) -> Array:
+        """The log-density of each kernel, with a row for each point."""
+        columns = fnp.atleast_2d(as_inexact(points, self.dataset)[0])
+        if columns.shape == (1, self.d):
+            columns = columns.T
+        if columns.ndim != 2 or len(columns) != self.d:
+            raise ShapeError(
+                f"gaussian_kde has {self.d} dimensions, but got points of shape {columns.shape}.",
+                fix="Put each point in a column.",
+            )
+        lower = fnp.linalg.cholesky(self.covariance)
+        offsets = whitened(lower, columns.T)[:, None] - whitened(lower, self.dataset.T)
+        return normal_log_density(offsets, fnp.diagonal(lower))
+
+    def evaluate(self, points: Any) -> Array:
+        """The density at each column of `points`."""
+        return fnp.sum(self.weights * ops.exp(self._log_kernels(points)), axis=1)
+
+    __call__ = evaluate
+
+    def pdf(self, x: Any) -> Array:
+        return self.evaluate(x)
+
+    def logpdf(self, x: Any) -> Array:
+        return special.logsumexp(self._log_kernels(x), axis=1, b=self.weights)
+
+    def integrate_box_1d(self, low: Any, high: Any) -> Array:
+        """The probability between two bounds."""
+        if self.d != 1:
+            raise ShapeError(f"integrate_box_1d needs 1 dimension, but there are {self.d}.")
+        kernels = norm(self.dataset[0], ops.sqrt(self.covariance[0, 0]))
+        return self.weights @ (kernels.cdf(high) - kernels.cdf(low))
+
+    def integrate_gaussian(self, mean: Any, cov: Any) -> Array:
+        """The integral of the density times a normal density."""
+        total = self.covariance + fnp.atleast_2d(cov)
+        return self.weights @ multivariate_normal.pdf(self.dataset.T, fnp.atleast_1d(mean), total)
+
+    def integrate_kde(self, other: gaussian_kde) -> Array:
+        """The integral of the product of two estimates."""
+        total = self.covariance + other.covariance
+        overlaps = multivariate_normal.pdf(self.dataset.T[:, None], other.dataset.T, total)
+        return self.weights @ overlaps @ other.weights
+
+    def resample(self, key: Any, shape: Any = ()) -> Array:
+        """Draws of shape (d, *shape). As in JAX, it takes a key."""
+        index_key, noise_key = random.split(key)
+        centres = random.choice(index_key, self.dataset, shape, p=self.weights, axis=1)
+        zero = fnp.zeros(self.d)
+        noise = random.multivariate_normal(noise_key, zero, self.covariance, shape, centres.dtype)
+        return centres + fnp.moveaxis(noise, -1, 0)
