@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError
 from funcgrad.core.types import FLOAT64, complex_dtype, is_inexact
+from funcgrad.numpy._arguments import check_choice, normalize_axis, static_integers
 
 Sizes: TypeAlias = Sequence[int | None] | int | None
 AxisList: TypeAlias = Sequence[int] | int | None
@@ -34,12 +33,13 @@ def as_inexact(x: Any) -> Array:
 
 
 def checked_length(length: Any) -> int:
-    if isinstance(length, bool) or operator.index(length) < 1:
+    (count,) = static_integers([length], "The length of a transform")
+    if count < 1:
         raise ArgumentError(
             f"A transform cannot have {length} points.",
             fix="Give it a length of at least 1, along an axis that is not empty.",
         )
-    return operator.index(length)
+    return count
 
 
 def one_size(n: int | None) -> Sizes:
@@ -55,7 +55,7 @@ def make_plan(x: Array, s: Sizes, axes: AxisList, doubles_last: bool = False) ->
     """With `doubles_last`, the last axis holds half of a spectrum, which sets its default length."""
     if axes is None:
         axes = range(x.ndim) if s is None else range(-len(_listed(s)), 0)
-    chosen = [normalize_axis_index(operator.index(axis), x.ndim) for axis in _listed(axes)]
+    chosen = [normalize_axis(axis, x.ndim) for axis in _listed(axes)]
     sizes = [None] * len(chosen) if s is None else _listed(s)
     if len(sizes) != len(chosen):
         raise ArgumentError(
@@ -72,10 +72,7 @@ def make_plan(x: Array, s: Sizes, axes: AxisList, doubles_last: bool = False) ->
 
 def opposite_norm(norm: str | None) -> str:
     """The `norm` that scales a transform as `norm` scales its inverse."""
-    if norm not in _OPPOSITE_NORMS:
-        raise ArgumentError(
-            f"There is no norm={norm!r}.", fix='Use "backward", "ortho" or "forward".'
-        )
+    check_choice("norm", norm, tuple(_OPPOSITE_NORMS))
     return _OPPOSITE_NORMS[norm]
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
-from funcgrad.core.errors import ArgumentError
+from funcgrad.numpy._arguments import check_device, normalize_axis, static_integers
 from funcgrad.core.types import FLOAT64, canonical_dtype
 from funcgrad.numpy import _fourier
+from funcgrad.numpy._promotion import as_strong
 from funcgrad.numpy._fourier import AxisList, Sizes, one_size
 
 __all__ = [
@@ -110,8 +110,7 @@ def irfftn(a: Any, s: Sizes = None, axes: AxisList = None, norm: str | None = No
 
 
 def _frequencies(cycles: Array, n: int, d: Any, dtype: Any, device: Any) -> Array:
-    if device not in (None, "cpu"):
-        raise ArgumentError(f"There is no device {device!r}.", fix="Leave device out.")
+    check_device(device)
     frequencies = ops.convert(cycles, FLOAT64) * (1.0 / (n * ops.as_array(d, "d")))
     return frequencies if dtype is None else ops.convert(frequencies, canonical_dtype(dtype))
 
@@ -131,9 +130,9 @@ def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: Any = None) -> 
 
 
 def _rolled_by_half(x: Any, axes: AxisList, direction: int) -> Array:
-    array = ops.as_array(x, "x")
-    chosen: Any = range(array.ndim) if axes is None else axes
-    for axis in normalize_axis_tuple(chosen, array.ndim, allow_duplicate=True):
+    array = as_strong(x)
+    for given in static_integers(range(array.ndim) if axes is None else axes, "axes"):
+        axis = normalize_axis(given, array.ndim)
         array = ops.roll(array, direction * (array.shape[axis] // 2), axis)
     return array
 

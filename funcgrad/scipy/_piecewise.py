@@ -7,9 +7,9 @@ import operator
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from funcgrad import numpy as fnp
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
@@ -105,7 +105,7 @@ class PPoly:
 
     def __init__(self, c: Any, x: Any, extrapolate: bool | str | None = None, axis: int = 0):
         coefficients, knots = as_double(c, "c"), as_knots(x, "x")
-        self.axis = normalize_axis_index(axis, max(coefficients.ndim - 1, 0))
+        self.axis = normalize_axis(axis, max(coefficients.ndim - 1, 0))
         self.c = fnp.moveaxis(coefficients, (self.axis, self.axis + 1), (0, 1))
         if self.c.shape[1] != len(knots) - 1 or not len(self.c):
             raise ShapeError(

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from funcgrad import numpy as fnp
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
 from funcgrad.core.types import FLOAT64, INT64, DType, canonical_dtype, is_inexact, real_dtype
 from funcgrad.numpy._fourier import as_inexact
-from funcgrad.scipy._boundaries import check_choice, extended
+from funcgrad.scipy._boundaries import extended
 
 # For each mode, how the spline's coefficients continue beyond the edges.
 _CONTINUATIONS = {
@@ -200,8 +201,8 @@ def map_coordinates(
         if not isinstance(mode, str):
             mode, cval = "constant", mode
         output, order, mode = None, output, order if isinstance(order, str) else mode
-    check_choice("order", order, range(6))
-    check_choice("mode", mode, _CONTINUATIONS)
+    check_choice("order", order, tuple(range(6)))
+    check_choice("mode", mode, tuple(_CONTINUATIONS))
     x = ops.as_array(input, "input")
     positions, dtype = _positions(coordinates, x), output_dtype(x, output)
     x = as_inexact(x)

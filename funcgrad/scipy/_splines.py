@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from funcgrad import numpy as fnp
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tree import register_pytree_node_class
@@ -42,7 +42,7 @@ class _Data(NamedTuple):
 
 def _data(x: Any, y: Any, axis: int, name: str = "y") -> _Data:
     knots, values = as_knots(x, "x"), as_double(y, name)
-    if not values.ndim or values.shape[normalize_axis_index(axis, values.ndim)] != len(knots):
+    if not values.ndim or values.shape[normalize_axis(axis, values.ndim)] != len(knots):
         raise ShapeError(
             f"{name} has shape {values.shape}, but x has {len(knots)} points.",
             fix=f"Give {name} a value for each point along axis {axis}.",

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from funcgrad import numpy as fnp
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tree import register_pytree_node_class
 from funcgrad.numpy._fourier import as_inexact
-from funcgrad.scipy._boundaries import check_choice
 from funcgrad.scipy._piecewise import (
     PPoly,
     as_knots,
@@ -107,7 +107,7 @@ class RegularGridInterpolator:
         bounds_error: bool = True,
         fill_value: Any = np.nan,
     ):
-        check_choice("method", method, _BASES)
+        check_choice("method", method, tuple(_BASES))
         grid = [as_knots(knots, f"points[{axis}]", least=1) for axis, knots in enumerate(points)]
         table, shape = as_inexact(values), tuple(map(len, grid))
         if table.shape[: len(grid)] != shape or not grid:
@@ -158,7 +158,7 @@ class RegularGridInterpolator:
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Array:
         """The values at the points `xi`, or the derivatives of order `nu[k]` along each axis k."""
         method = self.method if method is None else method
-        check_choice("method", method, _BASES)
+        check_choice("method", method, tuple(_BASES))
         orders = [0] * len(self.grid) if nu is None else list(map(operator.index, nu))
         if len(orders) != len(self.grid) or min(orders) < 0:
             raise ArgumentError(f"nu={nu} is not valid.", fix="Give each axis an order, 0 or more.")

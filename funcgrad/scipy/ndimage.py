@@ -11,16 +11,16 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad import numpy as fnp
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import FLOAT64, Axes, complex_dtype
 from funcgrad.numpy._fourier import as_inexact
-from funcgrad.scipy._boundaries import check_choice, extended
+from funcgrad.scipy._boundaries import extended
 from funcgrad.scipy._resampling import map_coordinates, output_dtype
 
 __all__ = [
@@ -46,10 +46,6 @@ _FILTER_MODES = {
 }
 
 
-def _chosen_axes(x: Array, axes: Any) -> Axes:
-    return normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
-
-
 def _for_each_axis(name: str, option: Any, axes: Axes) -> list[Any]:
     is_single = not isinstance(option, list | tuple) and not getattr(option, "ndim", 0)
     options = [option] * len(axes) if is_single else list(option)
@@ -64,9 +60,9 @@ def _for_each_axis(name: str, option: Any, axes: Axes) -> list[Any]:
 def _filtered(
     input: Any, weights: Any, output: Any, mode: str, cval: Any, origin: Any, axes: Any, flip: bool
 ) -> Array:
-    check_choice("mode", mode, _FILTER_MODES)
+    check_choice("mode", mode, tuple(_FILTER_MODES))
     x, kernel = ops.as_array(input, "input"), ops.as_array(weights, "weights")
-    chosen = _chosen_axes(x, axes)
+    chosen = normalize_axes(axes, x.ndim)
     if kernel.ndim != len(chosen) or not kernel.size:
         raise ShapeError(
             f"Weights of shape {kernel.shape} cannot filter {len(chosen)} axes.",
@@ -78,7 +74,7 @@ def _filtered(
     margins, shape = [(0, 0)] * x.ndim, [1] * x.ndim
     origins = _for_each_axis("origin", origin, chosen)
     for axis, taps, shift in zip(chosen, kernel.shape, origins, strict=True):
-        check_choice("origin", shift, range(-(taps // 2), (taps + 1) // 2))
+        check_choice("origin", shift, tuple(range(-(taps // 2), (taps + 1) // 2)))
         before, after = taps // 2 + shift, (taps - 1) // 2 - shift
         margins[axis], shape[axis] = (after, before) if flip else (before, after), taps
     if not x.size:
@@ -199,7 +195,7 @@ def gaussian_filter(
 ) -> Array:
     """`gaussian_filter1d` along each axis. A traced `sigma` needs a `radius`."""
     x = ops.as_array(input, "input")
-    chosen, dtype = _chosen_axes(x, axes), output_dtype(x, output)
+    chosen, dtype = normalize_axes(axes, x.ndim), output_dtype(x, output)
     options = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
     if not isinstance(sigma, Tracer | list | tuple):
         options["sigma"] = np.asarray(sigma)
@@ -215,7 +211,7 @@ def laplace(
 ) -> Array:
     """The sum of the second differences along `axes`."""
     x = ops.as_array(input, "input")
-    chosen = _chosen_axes(x, axes)
+    chosen = normalize_axes(axes, x.ndim)
     terms = [
         correlate1d(x, [1, -2, 1], axis, output, edge, cval)
         for axis, edge in zip(chosen, _for_each_axis("mode", mode, chosen), strict=True)

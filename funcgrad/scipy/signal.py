@@ -10,16 +10,16 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad import numpy as fnp
+from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Axes, broadcast_shapes, is_inexact, other_axes
 from funcgrad.numpy import fft
 from funcgrad.numpy._fourier import as_inexact
-from funcgrad.scipy._boundaries import check_choice, extended
+from funcgrad.scipy._boundaries import extended
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "oaconvolve"]
 
@@ -129,7 +129,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Array:
     """The convolution along `axes`, by FFT. Along the other axes the inputs are broadcast."""
     x, y = _operands(as_inexact(in1), as_inexact(in2))
-    chosen = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
+    chosen = normalize_axes(axes, x.ndim)
     # Convolving with a single element is broadcasting.
     chosen = tuple(axis for axis in sorted(chosen) if min(x.shape[axis], y.shape[axis]) > 1)
     others = other_axes(x.ndim, chosen)
@@ -147,7 +147,7 @@ def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Arra
 
 
 def _convolve_image(x: Array, y: Array, window: _Window, boundary: str, fill: Any) -> Array:
-    check_choice("boundary", boundary, _BOUNDARIES)
+    check_choice("boundary", boundary, tuple(_BOUNDARIES))
     return _direct(x, y, window, _BOUNDARIES[boundary], fill)
 
 
