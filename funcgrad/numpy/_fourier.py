@@ -52,7 +52,7 @@ def _listed(items: Any) -> list[Any]:
 
 
 def make_plan(x: Array, s: Sizes, axes: AxisList, doubles_last: bool = False) -> Plan:
-    """With `doubles_last`, the last axis holds half of a spectrum, which sets its default length."""
+    """With `doubles_last`, the last axis holds half a spectrum, which sets its default length."""
     if axes is None:
         axes = range(x.ndim) if s is None else range(-len(_listed(s)), 0)
     chosen = [normalize_axis(axis, x.ndim) for axis in _listed(axes)]

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
-
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
-from funcgrad.numpy._arguments import check_device, normalize_axis, static_integers
 from funcgrad.core.types import FLOAT64, canonical_dtype
 from funcgrad.numpy import _fourier
-from funcgrad.numpy._promotion import as_strong
+from funcgrad.numpy._arguments import check_device, normalize_axis, static_integers
 from funcgrad.numpy._fourier import AxisList, Sizes, one_size
+from funcgrad.numpy._promotion import as_strong
 
 __all__ = [
     "fft",

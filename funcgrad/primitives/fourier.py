@@ -191,7 +191,7 @@ class _InverseReal(_Transform):
 
 
 class _Interleave(Primitive):
-    """Each real part followed by its imaginary part, along the last axis. Only `expand` makes it."""
+    """Real and imaginary parts in turn along the last axis. Only `expand` makes it."""
 
     def infer(self, x: ArrayType) -> ArrayType:
         return ArrayType((*x.shape[:-1], 2 * x.shape[-1]), real_dtype(x.dtype))

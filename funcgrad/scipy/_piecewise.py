@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from funcgrad import numpy as fnp
-from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
 from funcgrad.core.tree import register_pytree_node_class
 from funcgrad.core.types import FLOAT64
+from funcgrad.numpy._arguments import normalize_axis
 
 
 def as_double(x: Any, name: str) -> Array:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from funcgrad import numpy as fnp
-from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
 from funcgrad.core.types import FLOAT64, INT64, DType, canonical_dtype, is_inexact, real_dtype
+from funcgrad.numpy._arguments import check_choice
 from funcgrad.numpy._fourier import as_inexact
 from funcgrad.scipy._boundaries import extended
 
@@ -103,7 +103,9 @@ def _prepared(position: Array, extent: int, order: int, mode: str) -> Array:
         return fnp.clip(position, -order - 2, extent + order + 2)
     if order == 0:
         # SciPy rounds halves up after folding, so ties depend on the order of the two.
-        return _folded(abs(position) if mode == "mirror" else position, extent, _CONTINUATIONS[mode])
+        return _folded(
+            abs(position) if mode == "mirror" else position, extent, _CONTINUATIONS[mode]
+        )
     return position
 
 

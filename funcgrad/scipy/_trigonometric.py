@@ -58,8 +58,12 @@ def _cosine_4(x: Array, axis: int) -> Array:
     length = x.shape[axis]
     positions = np.arange(length)
     shifted = ops.multiply_along(as_complex(x), unit_roots(positions, 4 * length), axis)
-    spectrum = _part(ops.fft(ops.resize_axis(shifted, 2 * length, axis), axis), np.s_[:length], axis)
-    return ops.real(ops.multiply_along(spectrum, 2 * unit_roots(2 * positions + 1, 8 * length), axis))
+    spectrum = _part(
+        ops.fft(ops.resize_axis(shifted, 2 * length, axis), axis), np.s_[:length], axis
+    )
+    return ops.real(
+        ops.multiply_along(spectrum, 2 * unit_roots(2 * positions + 1, 8 * length), axis)
+    )
 
 
 _COSINES = {1: _cosine_1, 2: _cosine_2, 3: _cosine_3, 4: _cosine_4}
@@ -81,7 +85,7 @@ def _cosine(x: Array, type: int, axis: int, orthogonalize: bool) -> Array:
 
 
 def _sine(x: Array, type: int, axis: int, orthogonalize: bool) -> Array:
-    """Beyond type 1, a cosine transform with one side reversed and the other's signs alternating."""
+    """Types 2 to 4 are cosine transforms, with one side reversed and the other alternating."""
     length = x.shape[axis]
     if type == 1:
         padded = ops.roll(ops.resize_axis(x, 2 * length + 2, axis), 1, axis)

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from funcgrad import numpy as fnp
-from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tree import register_pytree_node_class
+from funcgrad.numpy._arguments import check_choice
 from funcgrad.numpy._fourier import as_inexact
 from funcgrad.scipy._piecewise import (
     PPoly,
@@ -113,7 +113,7 @@ class RegularGridInterpolator:
         if table.shape[: len(grid)] != shape or not grid:
             raise ShapeError(
                 f"values has shape {table.shape}, but the grid has shape {shape}.",
-                fix='Give values a leading axis for each of points, as meshgrid(indexing="ij") does.',
+                fix='Give values an axis for each of points, as meshgrid(indexing="ij") does.',
             )
         for axis, knots in enumerate(grid):
             knots, table = _ascending(knots, table, axis)

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from funcgrad import numpy as fnp
-from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import FLOAT64, Axes, complex_dtype
+from funcgrad.numpy._arguments import check_choice, normalize_axes
 from funcgrad.numpy._fourier import as_inexact
 from funcgrad.scipy._boundaries import extended
 from funcgrad.scipy._resampling import map_coordinates, output_dtype
@@ -202,7 +202,9 @@ def gaussian_filter(
     columns = [_for_each_axis(name, option, chosen) for name, option in options.items()]
     for axis, width, derivative, edge, reach in zip(chosen, *columns, strict=True):
         if isinstance(width, Tracer) or float(width) != 0:
-            x = gaussian_filter1d(x, width, axis, derivative, dtype, edge, cval, truncate, radius=reach)
+            x = gaussian_filter1d(
+                x, width, axis, derivative, dtype, edge, cval, truncate, radius=reach
+            )
     return ops.convert(x, dtype)
 
 

@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from funcgrad import numpy as fnp
-from funcgrad.numpy._arguments import check_choice, normalize_axes, normalize_axis
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ShapeError
 from funcgrad.core.types import Axes, broadcast_shapes, is_inexact, other_axes
 from funcgrad.numpy import fft
+from funcgrad.numpy._arguments import check_choice, normalize_axes
 from funcgrad.numpy._fourier import as_inexact
 from funcgrad.scipy._boundaries import extended
 
