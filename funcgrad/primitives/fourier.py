@@ -23,7 +23,7 @@ from funcgrad.loopir.stockham import fourier_transform, radices
 from funcgrad.loopir.values import Stored, Value
 from funcgrad.primitives.views import Linear
 
-__all__ = ["fast_length", "fft", "irfft", "multiply_along", "resize_axis", "rfft"]
+__all__ = ["fast_length", "fft", "irfft", "multiplicities", "multiply_along", "resize_axis", "rfft"]
 
 # The passes of a longer transform would not stay in the cache.
 _LONGEST_DIRECT_TRANSFORM = 2**15
@@ -116,7 +116,7 @@ def _as_matrix(x: Array, axis: int, inverse: bool) -> Array:
     return ops.reshape(fft(twisted, axis, inverse), x.shape)
 
 
-def _multiplicities(length: int) -> NDArray:
+def multiplicities(length: int) -> NDArray:
     """How many of the frequencies of a real signal each non-negative one stands for."""
     return np.where(2 * np.arange(length // 2 + 1) % length == 0, 1.0, 2.0)
 
@@ -141,7 +141,7 @@ class _Real(_Transform):
         return np.fft.rfft(x, axis=axis)
 
     def transposed(self, cotangent: Array, length: int, *, axis: int) -> Array:
-        weighted = multiply_along(ops.conjugate(cotangent), 1 / _multiplicities(length), axis)
+        weighted = multiply_along(ops.conjugate(cotangent), 1 / multiplicities(length), axis)
         return irfft(weighted, length, axis)
 
     def expand(self, x: Array, *, axis: int) -> Array:
@@ -171,7 +171,7 @@ class _InverseReal(_Transform):
         return np.fft.irfft(x, length, axis, norm="forward")
 
     def transposed(self, cotangent: Array, _: int, *, length: int, axis: int) -> Array:
-        return multiply_along(ops.conjugate(rfft(cotangent, axis)), _multiplicities(length), axis)
+        return multiply_along(ops.conjugate(rfft(cotangent, axis)), multiplicities(length), axis)
 
     def expand(self, x: Array, *, length: int, axis: int) -> Array:
         half = length // 2
@@ -179,7 +179,7 @@ class _InverseReal(_Transform):
         if not _can_halve(length):
             rest = ops.slice_axis(x, range(1, half + 1), axis)
             cleaned = ops.concatenate([ops.make_complex(lowest, 0), rest], axis)
-            weighted = multiply_along(cleaned, _multiplicities(length), axis)
+            weighted = multiply_along(cleaned, multiplicities(length), axis)
             return ops.real(fft(resize_axis(weighted, length, axis), axis, True))
         inner, mirrored = _inner_frequencies(x, half, axis)
         weights = 1j * unit_roots(-np.arange(1, half), length)

@@ -103,9 +103,10 @@ def _prepared(position: Array, extent: int, order: int, mode: str) -> Array:
         return fnp.clip(position, -order - 2, extent + order + 2)
     if order == 0:
         # SciPy rounds halves up after folding, so ties depend on the order of the two.
-        return _folded(
-            abs(position) if mode == "mirror" else position, extent, _CONTINUATIONS[mode]
-        )
+        if mode != "mirror":
+            return _folded(position, extent, _CONTINUATIONS[mode])
+        folded = _folded(abs(position), extent, mode)
+        return ops.select(position < 0, last - abs(last - folded), folded)
     return position
 
 

@@ -1,7 +1,7 @@
-"""Convolution and correlation, as in `scipy.signal`.
+"""Convolution, correlation, filters and spectra, as in `scipy.signal`.
 
-`mode` is "full" (every overlap), "same" (the middle of that, as large as `in1`) or "valid"
-(where one input covers the other).
+A convolution's `mode` is "full" (every overlap), "same" (the middle of that, as large as `in1`) or
+"valid" (where one input covers the other).
 """
 
 from __future__ import annotations
@@ -11,17 +11,32 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from funcgrad import lax
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.types import Axes, broadcast_shapes, is_inexact, other_axes
+from funcgrad.core.types import Axes, Shape, broadcast_shapes, is_inexact, other_axes
 from funcgrad.numpy import fft
 from funcgrad.numpy._arguments import check_choice, normalize_axes
 from funcgrad.numpy._fourier import as_inexact
 from funcgrad.scipy._boundaries import extended
+from funcgrad.scipy._spectra import csd, detrend, istft, stft, welch
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "oaconvolve"]
+__all__ = [
+    "convolve",
+    "convolve2d",
+    "correlate",
+    "correlate2d",
+    "csd",
+    "detrend",
+    "fftconvolve",
+    "istft",
+    "lfilter",
+    "oaconvolve",
+    "stft",
+    "welch",
+]
 
 # The part of a full convolution that is wanted.
 _Window: TypeAlias = tuple[range, ...]
@@ -172,3 +187,42 @@ def correlate2d(
     # For a kernel of even size, SciPy centres this result one place later than `correlate`'s.
     window = tuple(range(n // 2, n // 2 + m) for m, n in zip(x.shape, y.shape, strict=True))
     return _convolve_image(x, _mirrored(y), window, boundary, fillvalue)
+
+
+def _filter_state(zi: Any, axis: int, shape: Shape) -> Array:
+    state = as_inexact(zi)
+    if state.ndim == len(shape):
+        state = fnp.moveaxis(state, axis, 0)
+        if state.shape[0] == shape[0]:
+            return fnp.broadcast_to(state, shape)
+    raise ShapeError(
+        f"zi has shape {np.shape(zi)}.",
+        fix=f"Give it the shape of x, but with {shape[0]} elements along axis {axis}.",
+    )
+
+
+def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    """The y for which convolving with `a` gives `x` convolved with `b`, along `axis`.
+
+    With an initial state `zi`, of the transposed direct form II, it also returns the final one.
+    """
+    coefficients = [fnp.atleast_1d(as_inexact(each)) for each in (b, a)]
+    if any(each.ndim != 1 or not each.size for each in coefficients):
+        raise ShapeError("b and a must be vectors.", fix="Use vmap for several filters.")
+    samples = fnp.moveaxis(as_inexact(x), axis, 0)
+    order = max(map(len, coefficients)) - 1
+    shape = (order, *samples.shape[1:])
+    start = fnp.zeros(shape, samples.dtype) if zi is None else _filter_state(zi, axis, shape)
+    dtype = fnp.result_type(*coefficients, samples, start)
+    forward, backward = (
+        ops.resize_axis(each.astype(dtype), order + 1, 0).reshape(-1, *[1] * (samples.ndim - 1))
+        / coefficients[1][0]
+        for each in coefficients
+    )
+
+    def step(state: Array, sample: Array) -> tuple[Array, Array]:
+        sums = ops.resize_axis(state, order + 1, 0) + forward * sample
+        return sums[1:] - backward[1:] * sums[0], sums[0]
+
+    end, y = (fnp.moveaxis(each, 0, axis) for each in lax.scan(step, start.astype(dtype), samples))
+    return y if zi is None else (y, end)

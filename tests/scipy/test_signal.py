@@ -93,9 +93,89 @@ def test_discarded_missing_data_add_nothing_to_a_gradient():
     assert_matches(by_kernel, np.array([1.0 + 2 + 4, 2 + 3 + 5]))
 
 
+def check_all(name, *args, **options):
+    got, want = (getattr(each, name)(*args, **options) for each in (signal, scipy.signal))
+    for pair in zip(got, want, strict=True):
+        assert_matches(*pair)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, complex, int])
+@pytest.mark.parametrize("options", [{}, {"type": "constant"}, {"axis": 0, "bp": [1, 4]}])
+def test_detrend(dtype, options):
+    x = noise((9, 5), dtype)
+    assert_matches(signal.detrend(x, **options), scipy.signal.detrend(x, **options))
+
+
+SEGMENTS = [
+    {},
+    {"fs": 3.0, "nperseg": 31, "noverlap": 20, "nfft": 45, "detrend": "linear"},
+    {"window": np.hamming(40), "nperseg": 40, "scaling": "spectrum", "return_onesided": False},
+    {"window": ("kaiser", 4), "nperseg": 16, "detrend": lambda pieces: pieces - pieces[..., :1]},
+]
+
+
+@pytest.mark.filterwarnings("ignore:Input data is complex")
+@pytest.mark.parametrize("options", SEGMENTS)
+@pytest.mark.parametrize("dtype", [float, np.float32, complex])
+def test_spectra(options, dtype):
+    x, y = noise((2, 700), dtype), noise(600, dtype, 1)
+    check_all("welch", x, **options)
+    check_all("welch", y, average="median", **options)
+    check_all("csd", x, y, **options)
+    check_all("csd", y, x, average="median", **options)
+    for boundary, padded in zip(
+        ["zeros", "even", "odd", "constant", None], itertools.cycle([1, 0])
+    ):
+        check_all("stft", x, boundary=boundary, padded=padded, **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"nperseg": 31, "noverlap": 20, "scaling": "psd", "fs": 2}]
+)
+def test_short_time_transform_and_its_inverse(options):
+    x = noise((300, 2))
+    check_all("welch", x, axis=0)
+    check_all("stft", x, axis=0, **options)
+    spectra = scipy.signal.stft(x, axis=0, **options)[2]
+    check_all("istft", spectra[:, 0], **options)
+    assert_matches(signal.istft(spectra, freq_axis=0, **options)[1][:, :300], x.T)
+
+
+@pytest.mark.parametrize(
+    ("b", "a"), [([1, 2, 1], [2.0, -0.5, 0.25]), ([0.5], [1, 0.5j]), ([1, 2, 3], 2)]
+)
+def test_recursive_filter(b, a):
+    x = noise((3, 30))
+    assert_matches(signal.lfilter(b, a, x), scipy.signal.lfilter(b, a, x))
+    check_all("lfilter", b, a, x.T, 0, noise((max(np.size(a), np.size(b)) - 1, 1)))
+
+
+PROGRAMS = {
+    "welch": lambda module, x, w: module.welch(x, window=w)[1],
+    "stft": lambda module, x, w: module.istft(module.stft(x, 1, w, 6)[2] ** 2, 1, w)[1],
+    "lfilter": lambda module, x, w: module.lfilter(w[3:], w[2::-1], x),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_transforms_of_spectra_and_filters(name):
+    check_under_transforms(
+        lambda *args: PROGRAMS[name](signal, *args),
+        lambda *args: PROGRAMS[name](scipy.signal, *args),
+        noise(40),
+        np.hamming(6),
+    )
+
+
 @pytest.mark.parametrize(
     ("call", "text"),
     [
+        (lambda: signal.welch(np.ones(9), nperseg=4, noverlap=4), "noverlap < nperseg"),
+        (lambda: signal.welch(np.ones(9), window=np.ones(10)), "no longer than the signal"),
+        (lambda: signal.detrend(np.ones(9), bp=10), "outside the data"),
+        (lambda: signal.lfilter([[1]], [1], np.ones(9)), "vectors"),
+        (lambda: signal.lfilter([1], [1, 1], np.ones(9), zi=np.ones(2)), "zi has shape"),
         (lambda: signal.convolve(np.ones(3), np.ones((3, 3))), "same number of axes"),
         (lambda: signal.convolve(np.ones(3), []), "empty"),
         (lambda: signal.convolve(np.ones((2, 3)), np.ones((3, 2)), "valid"), "covers"),
