@@ -121,8 +121,8 @@ def test_spectra(options, dtype):
     x, y = noise((2, 700), dtype), noise(600, dtype, 1)
     check_all("welch", x, **options)
     check_all("welch", y, average="median", **options)
-    check_all("csd", x, y, **options)
-    check_all("csd", y, x, average="median", **options)
+    check_all("csd", x[0], y, **options)
+    check_all("csd", x[:1], x, average="median", **options)
     for boundary, padded in zip(
         ["zeros", "even", "odd", "constant", None], itertools.cycle([1, 0])
     ):
