@@ -45,7 +45,8 @@ class _Correlate(Primitive):
         result, axes = np.zeros(shape, x.dtype), tuple(range(batch, x.ndim))
 
         def window(start: Shape, extents: Shape) -> NDArray:
-            return x[..., *map(slice, start, np.add(start, extents[batch:]))]
+            stop = np.add(start, extents[batch:])
+            return x[(slice(None),) * batch + tuple(map(slice, start, stop))]
 
         # Python loops over whichever has fewer elements, the kernel or the result.
         if kernel.size <= result.size:

@@ -38,7 +38,7 @@ _PADDING = 12
 class Tap(NamedTuple):
     """One term of an interpolation along an axis. A weight of None is 1."""
 
-    index: Array
+    position: Array
     weight: Array | None
 
 

@@ -46,7 +46,7 @@ __all__ = [
 # the values at its two ends and, for a cubic, of the slopes there times its width.
 _LINEAR = [(1, -1), (0, 1)]
 _CUBIC = [(1, 0, -3, 2), (0, 0, 3, -2), (0, 1, -2, 1), (0, 0, -1, 1)]
-_BASES = {"linear": _LINEAR, "slinear": _LINEAR, "cubic": _CUBIC, "nearest": None}
+_BASES: dict[str, Any] = {"linear": _LINEAR, "slinear": _LINEAR, "cubic": _CUBIC, "nearest": None}
 
 
 def _ascending(knots: Array, values: Array, axis: int) -> tuple[Array, Array]:

@@ -155,10 +155,10 @@ def _gaussian_weights(sigma: Any, order: int, truncate: float, radius: int | Non
             fix="Give values of 0 or more.",
         )
     width = ops.as_dtype(ops.as_array(sigma, "sigma"), FLOAT64)
-    scaled = np.arange(-radius, radius + 1) / width
+    scaled = fnp.arange(-radius, radius + 1) / width
     bell = fnp.exp(-0.5 * scaled**2)
     # The Hermite polynomials are the ratios of a Gaussian's derivatives to itself.
-    previous, hermite = 0.0, 1.0
+    previous, hermite = fnp.zeros_like(bell), fnp.ones_like(bell)
     for degree in range(order):
         previous, hermite = hermite, scaled * hermite - degree * previous
     return bell / bell.sum() * hermite / (-width) ** order
