@@ -1,0 +1,11 @@
+"""NumPy's linear algebra, on stacks of matrices and under every transform.
+
+A numerical failure gives non-finite numbers, where NumPy raises `LinAlgError`.
+"""
+
+from numpy.linalg import LinAlgError as LinAlgError
+
+from funcgrad.numpy.linalg._decompositions import *
+from funcgrad.numpy.linalg._norms import *
+from funcgrad.numpy.linalg._products import *
+from funcgrad.numpy.linalg._solving import *

@@ -1,0 +1,102 @@
+"""The rules that the primitives of linear algebra share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
+from funcgrad.core.staging import stage_closed
+from funcgrad.core.trace import EVALUATION, BatchAxis, Primitive, not_linear_error, under
+from funcgrad.core.types import ArrayType, NDArray, other_axes
+from funcgrad.primitives.views import View
+
+
+class MatrixPrimitive(Primitive):
+    """A primitive whose operands have one batch shape. `expand` gives its type and value too."""
+
+    def infer(self, *types: ArrayType, **params: Any) -> Any:
+        return self._unlisted(_result_types(self, types, tuple(params.items())))
+
+    def evaluate(self, *values: NDArray, **params: Any) -> Any:
+        with under(EVALUATION):
+            results = self.listed(self.expand(*map(Concrete, values), **params))
+        return self._unlisted([result._value for result in results])
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, **params: Any) -> Any:
+        results = self.bind_all(*ops.all_batched(axis, operands, batched), **params)
+        return (results, (True,) * len(results)) if self.multiple_results else results[0]
+
+    def _unlisted(self, results: Sequence[Any]) -> Any:
+        return results if self.multiple_results else results[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _result_types(
+    primitive: Primitive, types: Sequence[ArrayType], params: tuple[tuple[str, Any], ...]
+) -> tuple[ArrayType, ...]:
+    def expanded(*operands: Array) -> list[Array]:
+        return primitive.listed(primitive.expand(*operands, **dict(params)))
+
+    return tuple(stage_closed(expanded, types).output_types)
+
+
+class LinearInFirst(MatrixPrimitive):
+    """A linear map of its first operand, which the others define."""
+
+    # Whether each column of the result depends on that column of the operand alone.
+    by_columns = True
+
+    def transposed_map(self, *args: Any, **params: Any) -> Array:
+        """(cotangent, *other operands) -> the cotangent of the first operand."""
+        return self.bind(*args, **{**params, "transpose": not params["transpose"]})
+
+    def transpose(self, cotangent: Cotangent, first: Any, *others: Any, **params: Any) -> None:
+        """What the user's code discards gets an exact zero, even where the map is singular."""
+        if any(isinstance(other, Accumulator) for other in others):
+            raise not_linear_error(self)
+        result = self.transposed_map(cotangent.value, *others, **params)
+        if cotangent.mask is None:
+            first.add(Cotangent(result))
+            return
+        mask = Mask(self._reach(result), cotangent.mask, strict=True)
+        first.add(Cotangent(ops.select(mask.array(), result, 0), mask))
+
+    def _reach(self, result: Array) -> Callable[[Array], Array]:
+        mixed = (result.ndim - 2,) if self.by_columns else (result.ndim - 2, result.ndim - 1)
+        kept = other_axes(result.ndim, mixed)
+        return lambda mask: ops.broadcast(ops.reduce_max(mask, mixed), result.shape, kept)
+
+
+class _Isolated(View):
+    """The identity, for a tangent of which some parts may be NaN while others are in use.
+
+    It makes the mask of its cotangent strict, so that matrix products pass the mask on.
+    """
+
+    def infer(self, x: ArrayType) -> ArrayType:
+        return x
+
+    def evaluate(self, x: NDArray) -> NDArray:
+        return x
+
+    def expand(self, x: Array) -> Array:
+        return x
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any) -> Array:
+        return self.bind(*operands)
+
+    def transpose(self, cotangent: Cotangent, x: Accumulator) -> None:
+        value, mask = cotangent
+        x.add(Cotangent(value, mask and Mask(lambda array: array, mask, strict=True)))
+
+
+isolated = _Isolated("isolated").bind
+
+
+def frozen(a: Array) -> Array:
+    """`a` for a factorisation that only speeds up a primitive, whose derivative comes from `a`."""
+    return ops.stop_gradient.bind(a)

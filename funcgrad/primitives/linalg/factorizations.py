@@ -1,0 +1,227 @@
+"""The Cholesky, LU and QR factorisations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.trace import Tangent
+from funcgrad.core.types import FLOAT64, ArrayType, real_dtype
+from funcgrad.primitives.linalg import routines, unrolled
+from funcgrad.primitives.linalg.base import MatrixPrimitive, frozen, isolated
+from funcgrad.primitives.linalg.matrices import (
+    adjoint,
+    finite_members,
+    hermitian_from_lower,
+    identity,
+    main_diagonal,
+    nan_unless,
+    off_diagonal_distance,
+    real_part,
+    take_rows,
+    transposed,
+    triangle,
+)
+from funcgrad.primitives.linalg.routines import (
+    IGNORED_STATUS,
+    INT32,
+    STATUS,
+    read,
+    scratch,
+    update,
+    workspace,
+    write,
+)
+from funcgrad.primitives.linalg.solvers import (
+    dense_factors,
+    solve,
+    triangular_product,
+    triangular_solve,
+)
+
+__all__ = ["cholesky", "column_pivots", "lu", "lu_triangles", "qr", "row_order"]
+
+
+def _lower_half(a: Array) -> Array:
+    """The lower triangle, with the diagonal halved."""
+    weights = ops.convert(ops.sign(off_diagonal_distance(a.shape)) + 1, real_dtype(a.dtype))
+    return a * (weights * 0.5)
+
+
+def _divided_by_upper(x: Array, upper: Array) -> Array:
+    """x inverse(upper)"""
+    return transposed(triangular_solve(transposed(upper), transposed(x), lower=True))
+
+
+class _Cholesky(MatrixPrimitive):
+    """The lower factor, from the lower triangle."""
+
+    def expand(self, a: Array) -> Array:
+        if unrolled.is_unrolled(a):
+            return unrolled.run("cholesky", [a], [a.shape[-2:]])[0]
+        n = a.shape[-1]
+        factor, status = routines.call("lapack.potrf", a, "U", n, update(a), n, STATUS)
+        # OpenBLAS does not report a NaN.
+        positive = ops.reduce_min(real_part(main_diagonal(factor)) > 0, (a.ndim - 2,))
+        return triangle(nan_unless(positive & (status == 0), factor), lower=True)
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
+        """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
+        factor = self.bind(*primals)
+        half = triangular_solve(factor, hermitian_from_lower(tangents[0]), lower=True)
+        whitened = triangular_solve(factor, adjoint(half), lower=True)
+        return factor, triangular_product(factor, _lower_half(whitened), lower=True)
+
+
+class _LU(MatrixPrimitive):
+    """Both factors in one matrix, and the row that each step swapped up."""
+
+    multiple_results = True
+
+    def expand(self, a: Array) -> list[Array]:
+        if unrolled.is_unrolled(a):
+            packed, pivots = unrolled.run("lu", [a], [a.shape[-2:], (1, min(a.shape[-2:]))])
+        else:
+            stored, pivots = dense_factors.bind_all(a)
+            packed = transposed(stored)
+        return [packed, ops.convert(pivots[..., 0, :], INT32) - 1]
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[list[Array], list[Tangent]]:
+        packed, pivots = self.bind_all(*primals)
+        (m, n), k = packed.shape[-2:], pivots.shape[-1]
+        change = take_rows(tangents[0], row_order(pivots, m))
+        square = packed[..., :k, :k]
+        left = triangular_solve(square, change[..., :k, :k], lower=True, unit=True)
+        # The last column of L has no entries, so the last pivot is not divided by, and may be 0.
+        inner = _divided_by_upper(left[..., : k - 1], square[..., : k - 1, : k - 1])
+        inner = ops.embed(
+            triangle(inner, True, strict=True), left.shape, ops.whole_window(inner.shape)
+        )
+        d_upper = triangle(left - inner @ triangle(square, lower=False), lower=False)
+        d_lower = triangular_product(square, inner, lower=True, unit=True)
+        result = d_lower + d_upper
+        if m > n:
+            rest = _divided_by_upper(change[..., k:, :] - packed[..., k:, :] @ d_upper, square)
+            result = ops.concatenate([result, rest], packed.ndim - 2)
+        elif m < n:
+            rest = change[..., k:] - d_lower @ packed[..., k:]
+            rest = triangular_solve(square, rest, lower=True, unit=True)
+            result = ops.concatenate([result, rest], packed.ndim - 1)
+        return [packed, pivots], [result, None]
+
+
+class _RowOrder(MatrixPrimitive):
+    def expand(self, pivots: Array, *, size: int) -> Array:
+        count, axis = pivots.shape[-1], pivots.ndim - 1
+        order = ops.iota((*pivots.shape[:-1], size), axis)
+        if not count:
+            return ops.convert(order, INT32)
+        if count <= unrolled.LARGEST_ORDER:
+            # Undoing the swaps, last first, follows each row back to where it began.
+            for step in reversed(range(count)):
+                other = ops.convert(pivots[..., step, None], order.dtype)
+                order = ops.select(order == step, other, ops.select(order == other, step, order))
+            return ops.convert(order, INT32)
+        column = ops.convert(order, FLOAT64)[..., None]
+        arguments = 1, update(column), size, 1, count, read(pivots + 1), 1
+        return ops.convert(routines.call("lapack.laswp", column, *arguments)[0][..., 0], INT32)
+
+
+class _QR(MatrixPrimitive):
+    """Householder QR of a matrix that is not wide. With `complete`, Q is square."""
+
+    multiple_results = True
+
+    def expand(self, a: Array, *, complete: bool) -> list[Array]:
+        m, n = a.shape[-2:]
+        width = m if complete else n
+        if not n:
+            return [identity(a, (m, width)), a[..., :0, :]]
+        work = workspace(a.dtype), IGNORED_STATUS
+        arguments = m, n, update(transposed(a)), m, write(a.dtype, n), *work
+        packed, scales = routines.call("lapack.geqrf", a, *arguments)
+        padded = ops.embed(packed, (*a.shape[:-2], width, m), ops.whole_window(packed.shape))
+        name = "lapack.ungqr" if a.dtype.kind == "c" else "lapack.orgqr"
+        (q,) = routines.call(name, a, m, width, n, update(padded), m, read(scales), *work)
+        return [transposed(q), triangle(transposed(packed)[..., :n, :], lower=False)]
+
+    def jvp(self, primals: Any, tangents: Any, *, complete: bool) -> Any:
+        q, r = self.bind_all(*primals, complete=complete)
+        n = r.shape[-1]
+        thin = q[..., :n]
+        scaled = _divided_by_upper(tangents[0], r)
+        projected = adjoint(thin) @ scaled
+        # The rest of `projected` is skew-Hermitian. LAPACK keeps the diagonal of R real.
+        upper = adjoint(_lower_half(projected + adjoint(projected)))
+        d_thin = scaled - thin @ upper
+        if q.shape[-1] > n:
+            d_thin = ops.concatenate([d_thin, _complement_tangent(thin, d_thin)], q.ndim - 1)
+        return [q, r], [d_thin, upper @ r]
+
+
+def _complement_tangent(q: Array, dq: Array) -> Array:
+    """The tangent of the columns that Householder reflections add to the thin factor `q`.
+
+    With E = [I; 0], they are [0; I] + (q - E) inverse(top of q - E)^H (bottom of q)^H.
+    """
+    n = q.shape[-1]
+    shifted = q - identity(q)
+    top = adjoint(shifted[..., :n, :])
+    weights = solve(top, adjoint(q[..., n:, :]))
+    change = solve(top, adjoint(dq[..., n:, :]) - adjoint(dq[..., :n, :]) @ weights)
+    return isolated(dq @ weights + shifted @ change)
+
+
+class _ColumnPivots(MatrixPrimitive):
+    def expand(self, a: Array) -> Array:
+        m, n = a.shape[-2:]
+        free = ops.zeros(ArrayType((*a.shape[:-2], n), INT32))
+        work = [scratch(a.dtype, min(m, n)), workspace(a.dtype)]
+        work += [scratch(real_dtype(a.dtype), 2 * n)] if a.dtype.kind == "c" else []
+        arguments = m, n, update(transposed(a)), m, update(free), *work, IGNORED_STATUS
+        usable = finite_members(a) & np.bool_(m > 0)
+        _, order = routines.call("lapack.geqp3", a, *arguments, when=usable)
+        unchanged = ops.convert(ops.iota(order.shape, order.ndim - 1), INT32)
+        return ops.select(usable[..., None], order - 1, unchanged)
+
+
+_cholesky = _Cholesky("cholesky")
+_lu = _LU("lu")
+_row_order = _RowOrder("row_order")
+_qr = _QR("qr")
+_column_pivots = _ColumnPivots("column_pivots")
+
+
+def cholesky(a: Array) -> Array:
+    return _cholesky.bind(a)
+
+
+def lu(a: Array) -> list[Array]:
+    return _lu.bind_all(a if a.size else frozen(a))
+
+
+def lu_triangles(packed: Array) -> tuple[Array, Array]:
+    k = min(packed.shape[-2:])
+    lower = triangle(packed[..., :k], lower=True, strict=True)
+    return lower + identity(lower), triangle(packed[..., :k, :], lower=False)
+
+
+def row_order(pivots: Array, size: int) -> Array:
+    """The row of A that each row of LU is. `pivots` are int32, and known to be below `size`."""
+    return _row_order.bind(pivots, size=size)
+
+
+def qr(a: Array, complete: bool) -> tuple[Array, Array]:
+    m, n = a.shape[-2:]
+    q, r = _qr.bind_all(a[..., :m], complete=complete)
+    if m < n:
+        return q, ops.concatenate([r, adjoint(q) @ a[..., m:]], a.ndim - 1)
+    return q, ops.embed(r, a.shape, ops.whole_window(r.shape)) if complete else r
+
+
+def column_pivots(a: Array) -> Array:
+    """The order of the columns in which the diagonal of R decreases."""
+    return _column_pivots.bind(frozen(a))

@@ -1,0 +1,192 @@
+"""The Schur form, and what is computed through it: Sylvester equations and matrix functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.types import broadcast_shapes, complex_dtype, real_dtype
+from funcgrad.primitives.linalg import routines
+from funcgrad.primitives.linalg.base import LinearInFirst, MatrixPrimitive, frozen
+from funcgrad.primitives.linalg.matrices import (
+    adjoint,
+    conjugated,
+    epsilon,
+    finite_members,
+    identity,
+    main_diagonal,
+    nan_unless,
+    off_diagonal_distance,
+    transposed,
+)
+from funcgrad.primitives.linalg.routines import (
+    INT32,
+    STATUS,
+    read,
+    scratch,
+    update,
+    workspace,
+    write,
+)
+from funcgrad.primitives.linalg.solvers import solve
+from funcgrad.primitives.linalg.spectral import svd
+
+__all__ = ["polar_factor", "schur", "solve_lyapunov", "solve_sylvester", "sqrtm"]
+
+
+class _Schur(MatrixPrimitive):
+    """(t, z) with a = z t adjoint(z). For a real matrix t has blocks of order 1 and 2."""
+
+    multiple_results = True
+
+    def expand(self, a: Array) -> list[Array]:
+        n, real, is_complex = a.shape[-1], real_dtype(a.dtype), a.dtype.kind == "c"
+        # Nothing is sorted, so the selecting function and its flags are never looked at.
+        unused = scratch(INT32)
+        eigenvalues = [scratch(a.dtype, n)] * (1 if is_complex else 2)
+        work = [workspace(a.dtype), *([scratch(real, n)] if is_complex else []), unused]
+        job = "V", "N", unused, n, update(transposed(a)), n, unused
+        arguments = *job, *eigenvalues, write(a.dtype, n, n), n, *work, STATUS
+        finite = finite_members(a)
+        t, z, status = routines.call("lapack.gees", a, *arguments, when=finite)
+        return [nan_unless(finite & (status == 0), transposed(x)) for x in (t, z)]
+
+
+def _triangular_sylvester(s: Array, t: Array, c: Array, flags: str) -> tuple[Array, Array]:
+    """x with s x + x t = c, and whether it is unique. A flag C takes the adjoint of s or t."""
+    m, n = c.shape[-2:]
+    matrices = read(transposed(s)), m, read(transposed(t)), n, update(transposed(c)), m
+    outputs = write(real_dtype(c.dtype), 1, 1), STATUS
+    finite = finite_members(s) & finite_members(t)
+    arguments = *flags, 1, m, n, *matrices, *outputs
+    x, scale, status = routines.call("lapack.trsyl", c, *arguments, when=finite)
+    return nan_unless(finite, transposed(x) / scale), status == 0
+
+
+class _Sylvester(LinearInFirst):
+    """x with a x + x b = c, or with `transpose`, transpose(a) x + x transpose(b) = c.
+
+    It takes the Schur forms of a and b, or with `mirrored` those of a and adjoint(b).
+    """
+
+    by_columns = False
+
+    def expand(self, c: Array, *matrices: Array, transpose: bool, mirrored: bool) -> Array:
+        _, _, s, u, t, v = matrices
+        flags = ("C" if transpose else "N") + ("C" if transpose != mirrored else "N")
+        c = conjugated(c) if transpose else c
+        y, unique = _triangular_sylvester(s, t, adjoint(u) @ c @ v, flags)
+        x = u @ nan_unless(unique, y) @ adjoint(v)
+        return conjugated(x) if transpose else x
+
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
+        x = self.bind(*primals, **params)
+        change, da, db = ops.tangent_or_zeros(x, tangents[0]), *tangents[1:3]
+        if da is not None:
+            change = change - (transposed(da) if params["transpose"] else da) @ x
+        if db is not None:
+            change = change - x @ (transposed(db) if params["transpose"] else db)
+        return x, self.bind(change, *primals[1:], **params)
+
+
+class _SquareRoot(MatrixPrimitive):
+    """The principal root of a complex matrix, by Björck and Hammarling's Schur method (1983)."""
+
+    def expand(self, a: Array) -> Array:
+        t, z = _schur.bind_all(a)
+        size = _largest_entry(t)
+        # Rounding must not move a negative eigenvalue to the other side of the branch cut.
+        values = main_diagonal(t)
+        is_real = abs(ops.imag(values)) <= (a.shape[-1] * 4 * epsilon(a)) * size[..., None]
+        on_cut = is_real & (ops.real(values) < 0)
+        values = ops.select(on_cut, ops.convert(ops.real(values), a.dtype), values)
+        root = _triangular_root(t, ops.sqrt(values))
+        # A singular matrix may have no root, and LAPACK then solves a perturbed equation.
+        exists = _largest_entry(root) <= ops.sqrt(size) * (0.1 / epsilon(a))
+        exists &= _largest_entry(root @ root - t) <= size * epsilon(a) ** 0.25
+        return z @ nan_unless(exists, root) @ adjoint(z)
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
+        root = self.bind(*primals)
+        factors = schur(frozen(root))
+        return root, _solved(tangents[0], root, root, *factors, *factors, mirrored=False)
+
+
+def _largest_entry(a: Array) -> Array:
+    return ops.reduce_max(abs(a), (a.ndim - 2, a.ndim - 1))
+
+
+def _triangular_root(t: Array, roots: Array) -> Array:
+    """Joins the roots of diagonal blocks in pairs, all pairs of one size in one batched call."""
+    n, batch = t.shape[-1], t.shape[:-2]
+    padded = 2 ** math.ceil(math.log2(n))
+    on_diagonal = off_diagonal_distance(t.shape) == 0
+    t = ops.select(on_diagonal, roots[..., None, :], t)
+    filler = identity(t, (padded, padded)) * roots[..., :1, None]
+    t = ops.update_window(filler, t, ops.whole_window(t.shape))
+    blocks = main_diagonal(t)[..., None, None]
+    while (size := blocks.shape[-1]) < padded:
+        count = padded // size
+        grid = ops.move_axis(ops.reshape(t, (*batch, count, size, count, size)), t.ndim, t.ndim - 1)
+        even = ops.iota((count // 2,)) * 2
+        corners = ops.gather(grid, [even, even + 1], (t.ndim - 2, t.ndim - 1))
+        first, second = blocks[..., ::2, :, :], blocks[..., 1::2, :, :]
+        joint, _ = _triangular_sylvester(first, second, ops.move_axis(corners, 0, t.ndim - 2), "NN")
+        halves = [first, joint], [ops.zeros(joint.type), second]
+        blocks = ops.concatenate([ops.concatenate(half, t.ndim) for half in halves], t.ndim - 1)
+    return blocks[..., 0, :n, :n]
+
+
+class _PolarFactor(MatrixPrimitive):
+    """The nearest matrix with orthonormal columns. It is smooth at repeated singular values."""
+
+    def expand(self, a: Array) -> Array:
+        u, _, vh = svd(a, complete=False)
+        return u @ vh
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
+        (a,), (da,) = primals, tangents
+        u = self.bind(a)
+        stretch, inside = adjoint(u) @ a, adjoint(u) @ da
+        change = u @ solve_lyapunov(stretch, inside - adjoint(inside))
+        if a.shape[-2] > a.shape[-1]:
+            change = change + adjoint(solve(stretch, adjoint(da - u @ inside)))
+        return u, change
+
+
+_schur = _Schur("schur")
+_polar_factor = _PolarFactor("polar_factor")
+_sylvester = _Sylvester("sylvester")
+_square_root = _SquareRoot("sqrtm")
+
+
+def schur(a: Array) -> list[Array]:
+    return _schur.bind_all(a)
+
+
+def _solved(*operands: Array, mirrored: bool) -> Array:
+    batch = broadcast_shapes(*(x.shape[:-2] for x in operands))
+    stacks = [ops.broadcast_to(x, batch + x.shape[-2:]) for x in operands]
+    return _sylvester.bind(*stacks, transpose=False, mirrored=mirrored)
+
+
+def solve_sylvester(a: Array, b: Array, c: Array) -> Array:
+    return _solved(c, a, b, *schur(frozen(a)), *schur(frozen(b)), mirrored=False)
+
+
+def solve_lyapunov(a: Array, c: Array) -> Array:
+    factors = schur(frozen(a))
+    return _solved(c, a, adjoint(a), *factors, *factors, mirrored=True)
+
+
+def sqrtm(a: Array) -> Array:
+    a = ops.convert(a, complex_dtype(a.dtype))
+    return _square_root.bind(a) if a.size else a
+
+
+def polar_factor(a: Array) -> Array:
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(polar_factor(adjoint(a)))
+    return _polar_factor.bind(a)

@@ -1,0 +1,316 @@
+"""Eigenvalues, singular values and their vectors.
+
+Every derivative is built column by column, so that the NaN of a vector that has no derivative
+does not reach its neighbours, at any order.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.trace import Tangent
+from funcgrad.core.types import complex_dtype, real_dtype
+from funcgrad.primitives.linalg import routines
+from funcgrad.primitives.linalg.base import LinearInFirst, MatrixPrimitive, isolated
+from funcgrad.primitives.linalg.matrices import (
+    adjoint,
+    conjugated,
+    epsilon,
+    finite_members,
+    identity,
+    nan_unless,
+    off_diagonal_distance,
+    real_part,
+    squared_magnitude,
+    sum_rows,
+    transposed,
+)
+from funcgrad.primitives.linalg.routines import INT32, STATUS, scratch, update, workspace, write
+from funcgrad.primitives.linalg.solvers import solve
+
+__all__ = ["eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals"]
+
+
+def _rounding_level(values: Array, right: Array, left: Array) -> Array:
+    """For each pair of values, the gap that rounding alone can open between equal ones."""
+    largest = ops.reduce_max(abs(values), (values.ndim - 1,))[..., None, None]
+    condition = _condition(right, left)
+    units = 12 + math.sqrt(values.shape[-1]) / 2
+    return largest * (units * epsilon(values)) * (condition + transposed(condition))
+
+
+def _condition(right: Array, left: Array) -> Array:
+    return ops.sqrt(sum_rows(squared_magnitude(right)) * sum_rows(squared_magnitude(left)))
+
+
+class _Resolvent(LinearInFirst):
+    """Applies the reduced resolvent of M at its eigenvalue j to column j of b.
+
+    That is the inverse of (eigenvalue - M) away from the eigenvector, which is NaN if the value
+    is repeated. M is a, or with `gram` it is adjoint(a) a, whose eigenvalues are the squares of
+    `values`, and zero beyond them. The eigenvectors obey transpose(left) right = I.
+    """
+
+    def expand(
+        self, b: Array, a: Array, values: Array, right: Array, left: Array, *, gram: bool
+    ) -> Array:
+        if not b.size:
+            return b
+        own, other = values[..., None, :], values[..., :, None]
+        level = _rounding_level(values, right, left)
+        components = transposed(left) @ b
+        scaled = components / ops.select(abs(own - other) > level, own - other, np.nan)
+        scaled = scaled / (own + other) if gram else scaled
+        result = right @ ops.select(off_diagonal_distance(scaled.shape) == 0, 0, scaled)
+        if right.shape[-1] == right.shape[-2]:
+            return result
+        nonzero = ops.select(own > level[..., :1, :], own, np.nan)
+        return result + (b - right @ components) / nonzero / nonzero
+
+    def transposed_map(self, *args: Any, **params: Any) -> Array:
+        b, a, values, right, left = args
+        a = conjugated(a) if params["gram"] else transposed(a)
+        return self.bind(b, a, values, left, right, **params)
+
+    def jvp(self, primals: Any, tangents: Any, *, gram: bool) -> tuple[Array, Array]:
+        """From (value - M) R = I - P and R P = 0, where P projects on the eigenvector."""
+        b, a, values, right, left = primals
+        x = self.bind(*primals, gram=gram)
+        if all(tangent is None for tangent in tangents[1:]):
+            return x, self.bind(tangents[0], *primals[1:], gram=gram)
+        db, da, d_values, d_right, d_left = map(ops.tangent_or_zeros, primals, tangents)
+        if gram:
+            moved = _gram_tangent_times(a, da, x) - x * (2 * values * d_values)[..., None, :]
+        else:
+            moved = da @ x - x * d_values[..., None, :]
+        change = self.bind(db + moved - d_right * sum_rows(left * b), *primals[1:], gram=gram)
+        return x, change - right * sum_rows(d_left * x)
+
+
+_resolvent = _Resolvent("reduced_resolvent")
+
+
+def _gram_tangent_times(a: Array, da: Array, x: Array) -> Array:
+    return adjoint(da) @ (a @ x) + adjoint(a) @ (da @ x)
+
+
+def _first_in_column(flags: Array) -> Array:
+    rows = ops.iota(flags.shape, flags.ndim - 2)
+    first = ops.reduce_min(ops.select(flags, rows, flags.shape[-2]), (flags.ndim - 2,))
+    return rows == first[..., None, :]
+
+
+def _first_sizeable(vectors: Array) -> Array:
+    """Flags the entry of each complex unit vector that is made real, to fix its phase.
+
+    LAPACK takes the first, but the phase has no derivative where that vanishes. The threshold is
+    no round number, so that no structured matrix has an entry right on it.
+    """
+    return _first_in_column(abs(vectors) > 0.093 / math.sqrt(max(vectors.shape[-2], 1)))
+
+
+def _anchoring_phase(vectors: Array) -> Array:
+    entry = sum_rows(ops.select(_first_sizeable(vectors), vectors, 0))
+    return conjugated(ops.sign(ops.select(ops.real(entry) < 0, -entry, entry)))
+
+
+def _counter_turn(anchor: Array, vectors: Array, change: Array) -> Array:
+    """The multiple of each vector that, added to `change`, keeps its `anchor` entry real."""
+    drift = sum_rows(ops.select(anchor, ops.imag(change), 0))
+    return ops.make_complex(0, -drift / sum_rows(ops.select(anchor, ops.real(vectors), 0)))
+
+
+class _Eigh(MatrixPrimitive):
+    """Takes a whole Hermitian matrix."""
+
+    multiple_results = True
+
+    def expand(self, a: Array, *, vectors: bool) -> list[Array]:
+        n, real, is_complex = a.shape[-1], real_dtype(a.dtype), a.dtype.kind == "c"
+        work = [workspace(a.dtype), *([workspace(real)] if is_complex else []), workspace(INT32)]
+        arguments = "V" if vectors else "N", "L", n, update(transposed(a)), n, write(real, n)
+        name, finite = "lapack.heevd" if is_complex else "lapack.syevd", finite_members(a)
+        stored, values, status = routines.call(name, a, *arguments, *work, STATUS, when=finite)
+        results = [values]
+        if vectors:
+            v = transposed(stored)
+            results.append(v * _anchoring_phase(v) if is_complex else v)
+        return [nan_unless(finite & (status == 0), result) for result in results]
+
+    def jvp(self, primals: Any, tangents: Any, *, vectors: bool) -> tuple[list[Array], Any]:
+        (a,), (da,) = primals, tangents
+        values, v = self.bind_all(a, vectors=True)
+        moved = da @ v
+        d_values = isolated(real_part(sum_rows(conjugated(v) * moved))[..., 0, :])
+        if not vectors:
+            return [values], [d_values]
+        dv = _resolvent.bind(moved, a, values, v, conjugated(v), gram=False)
+        if a.dtype.kind == "c":
+            dv = dv + v * _counter_turn(_first_sizeable(v), v, dv)
+        return [values, v], [d_values, dv]
+
+
+class _Eig(MatrixPrimitive):
+    """The first `count` of: eigenvalues, eigenvectors, and the transpose of their inverse."""
+
+    multiple_results = True
+
+    def expand(self, a: Array, *, count: int) -> list[Array]:
+        finite = finite_members(a)
+        values, right, status = _eig_by_lapack(a, count > 1, finite)
+        results = [nan_unless(finite & (status == 0), x) for x in (values, right)]
+        return [*results, _left_vectors(*results)] if count == 3 else results[:count]
+
+    def jvp(self, primals: Any, tangents: Any, *, count: int) -> tuple[list[Array], Any]:
+        values, right, left = results = self.bind_all(*primals, count=3)
+        a, da = (ops.convert(x, values.dtype) for x in (*primals, *tangents))
+        moved = da @ right
+        changes: list[Tangent] = [isolated(sum_rows(left * moved)[..., 0, :])]
+        if count > 1:
+            change = _resolvent.bind(moved, a, values, right, left, gram=False)
+            # LAPACK keeps the length 1, and the largest entry real.
+            sizes = ops.select(ops.imag(right) == 0, abs(right), 0)
+            anchor = _first_in_column(sizes == ops.reduce_max(sizes, (a.ndim - 2,))[..., None, :])
+            along = _counter_turn(anchor, right, change)
+            along = along - ops.real(sum_rows(conjugated(right) * change))
+            changes.append(change + right * along)
+        if count > 2:
+            operands = transposed(da) @ left, transposed(a), values, left, right
+            changes.append(_resolvent.bind(*operands, gram=False) - left * along)
+        return results[:count], changes
+
+
+def _eig_by_lapack(a: Array, vectors: bool, wanted: Array) -> list[Array]:
+    n, real = a.shape[-1], real_dtype(a.dtype)
+    job = "N", "V" if vectors else "N", n, update(transposed(a)), n
+    size = n if vectors else 1
+    rest = scratch(a.dtype), 1, write(a.dtype, size, size), size, workspace(a.dtype)
+    if a.dtype.kind == "c":
+        arguments: Any = *job, write(a.dtype, n), *rest, scratch(real, 2 * n), STATUS
+        _, values, stored, status = routines.call("lapack.geev", a, *arguments, when=wanted)
+        return [values, transposed(stored), status]
+    arguments = *job, write(real, n), write(real, n), *rest, STATUS
+    _, x, y, stored, status = routines.call("lapack.geev", a, *arguments, when=wanted)
+    v = transposed(stored)
+    if vectors:
+        # A conjugate pair shares two columns: the real part, then the imaginary part.
+        first, second = y[..., None, :] > 0, y[..., None, :] < 0
+        before, after = (ops.roll(v, shift, v.ndim - 1) for shift in (1, -1))
+        imaginary = ops.select(first, after, ops.select(second, -v, 0))
+        v = ops.make_complex(ops.select(second, before, v), imaginary)
+    return [ops.make_complex(x, y), ops.convert(v, complex_dtype(real)), status]
+
+
+def _left_vectors(values: Array, right: Array) -> Array:
+    """They are NaN for the eigenvalues of a Jordan block, where the inverse is rounding error."""
+    left = transposed(solve(right, identity(right)))
+    gaps = abs(values[..., None, :] - values[..., :, None])
+    condition = _condition(right, left)
+    # Each value is judged by its own condition, so that one beside the block is spared.
+    level = _rounding_level(values, right, right) * condition
+    close = (gaps <= level) & (off_diagonal_distance(gaps.shape) != 0)
+    defective = sum_rows(close) & (condition > 0.1 / math.sqrt(epsilon(values)))
+    return ops.select(defective, np.nan, left)
+
+
+def svd_by_lapack(a: Array, job: str, wanted: Array | None = None) -> list[Array]:
+    """(u, values, vh), which are NaN if not `wanted`. `job` is A (all), S (some) or N (none)."""
+    m, n = a.shape[-2:]
+    k, real = min(m, n), real_dtype(a.dtype)
+    u_shape, vh_shape = {"A": ((m, m), (n, n)), "S": ((m, k), (k, n)), "N": ((1, 1), (1, 1))}[job]
+    if not k:
+        values = ops.zeros(a.type.with_dtype(real).with_shape((*a.shape[:-2], 0)))
+        return [identity(a, u_shape), values, identity(a, vh_shape)]
+    outputs = write(a.dtype, *u_shape[::-1]), u_shape[0], write(a.dtype, *vh_shape[::-1])
+    work = [workspace(a.dtype), scratch(INT32, 8 * k)]
+    if a.dtype.kind == "c":
+        size = 7 * k if job == "N" else k * max(5 * k + 7, 2 * max(m, n) + 2 * k + 1)
+        work.insert(1, scratch(real, size))
+    arguments = job, m, n, update(transposed(a)), m, write(real, k), *outputs, vh_shape[0], *work
+    wanted = finite_members(a) if wanted is None else finite_members(a) & wanted
+    _, values, u, vh, status = routines.call("lapack.gesdd", a, *arguments, STATUS, when=wanted)
+    return [nan_unless(wanted & (status == 0), x) for x in (transposed(u), values, transposed(vh))]
+
+
+def _resized(x: Array, size: int) -> Array:
+    """Cut the last axis to `size`, or extend it with zeros."""
+    x = x[..., :size]
+    return ops.embed(x, (*x.shape[:-1], size), ops.whole_window(x.shape))
+
+
+def _for_left_vectors(shared: Array, own: Array) -> Array:
+    """A left singular vector shares the phase of its right one, if it has one."""
+    k = min(shared.shape[-1], own.shape[-1])
+    return ops.concatenate([shared[..., :k], own[..., k:]], own.ndim - 1)
+
+
+class _SVD(MatrixPrimitive):
+    multiple_results = True
+
+    def expand(self, a: Array, *, job: str) -> list[Array]:
+        u, values, vh = svd_by_lapack(a, job)
+        if job == "N":
+            return [values]
+        if a.dtype.kind == "c":
+            phase = _anchoring_phase(adjoint(vh))
+            u, vh = u * _for_left_vectors(phase, _anchoring_phase(u)), vh * adjoint(phase)
+        return [values, u, vh]
+
+    def jvp(self, primals: Any, tangents: Any, *, job: str) -> tuple[list[Array], Any]:
+        (a,), (da,) = primals, tangents
+        values, u, vh = results = self.bind_all(a, job="S" if job == "N" else job)
+        v, k = adjoint(vh), values.shape[-1]
+        stretch = isolated(sum_rows(conjugated(u[..., :k]) * (da @ v[..., :k])))
+        d_values = real_part(stretch)[..., 0, :]
+        if job == "N":
+            return [values], [d_values]
+        dv = _right_vector_tangent(a, da, values, v)
+        du = _right_vector_tangent(adjoint(a), adjoint(da), values, u)
+        if a.dtype.kind == "c":
+            turn = _counter_turn(_first_sizeable(v), v, dv)
+            shared = turn[..., :k] + ops.make_complex(0, ops.imag(stretch) / values[..., None, :])
+            dv = dv + v * turn
+            du = du + u * _for_left_vectors(shared, _counter_turn(_first_sizeable(u), u, du))
+        return results, [d_values, du, adjoint(dv)]
+
+
+def _right_vector_tangent(a: Array, da: Array, values: Array, v: Array) -> Array:
+    """Right singular vectors are eigenvectors of adjoint(a) a, which is never formed."""
+    values = _resized(values, v.shape[-1])
+    return _resolvent.bind(_gram_tangent_times(a, da, v), a, values, v, conjugated(v), gram=True)
+
+
+_eigh = _Eigh("eigh")
+_eig = _Eig("eig")
+_svd = _SVD("svd")
+
+
+def eigh(a: Array) -> list[Array]:
+    return _eigh.bind_all(a, vectors=True)
+
+
+def eigvalsh(a: Array) -> Array:
+    return _eigh.bind(a, vectors=False)
+
+
+def eig(a: Array, left: bool = False) -> list[Array]:
+    """Eigenvalues and eigenvectors; with `left`, also the transpose of the vectors' inverse."""
+    return _eig.bind_all(a, count=3 if left else 2)
+
+
+def eigvals(a: Array) -> Array:
+    return _eig.bind(a, count=1)
+
+
+def svd(a: Array, complete: bool) -> tuple[Array, Array, Array]:
+    values, u, vh = _svd.bind_all(a, job="A" if complete else "S")
+    return u, values, vh
+
+
+def svdvals(a: Array) -> Array:
+    return _svd.bind(a, job="N")

@@ -1,0 +1,12 @@
+"""SciPy's linear algebra, on stacks of matrices and under every transform.
+
+The `overwrite_*` and `check_finite` arguments only allow shortcuts, and change nothing here: no
+array is ever overwritten, and input that is not finite gives a result that is not.
+"""
+
+from numpy.linalg import LinAlgError as LinAlgError
+
+from funcgrad.scipy.linalg._decompositions import *
+from funcgrad.scipy.linalg._functions import *
+from funcgrad.scipy.linalg._solving import *
+from funcgrad.scipy.linalg._structured import *
