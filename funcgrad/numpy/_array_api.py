@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
 from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, SUPPORTED_DTYPES, DType
-from funcgrad.numpy._arguments import check_device
+from funcgrad.numpy._arguments import check_choice, check_device
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]
 
-__array_api_version__ = "2025.12"
+_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+__array_api_version__ = _VERSIONS[-1]
+
+
+def _array_namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
+    """`funcgrad.numpy`, which follows the array API standard."""
+    check_choice("api_version", api_version, (None, *_VERSIONS))
+    return fnp
+
+
+Array.__array_namespace__ = _array_namespace  # type: ignore[attr-defined]
 
 
 class __array_namespace_info__:

@@ -63,17 +63,20 @@ def diagflat(v: Any, k: int = 0) -> Array:
     return fnp.diag(fnp.ravel(v), k)
 
 
-# The functions that give indices return constants, which can index an ndarray even under jit.
+def _triangle_indices(find: Callable[..., Any], n: int, k: int, m: int | None) -> tuple[Array, ...]:
+    """They are constants, and so can index an ndarray even under jit."""
+    rows, columns = static_shape((n, n if m is None else m))
+    return tuple(map(as_strong, find(rows, operator.index(k), columns)))
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The indices of the elements on and below diagonal `k` of an `n` by `m` matrix."""
-    return mask_indices(n, lambda ones, k: tri(n, m, k), operator.index(k))
+    return _triangle_indices(np.tril_indices, n, k, m)
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The indices of the elements on and above diagonal `k` of an `n` by `m` matrix."""
-    return mask_indices(n, lambda ones, k: tri(n, m, k - 1) == 0, operator.index(k))
+    return _triangle_indices(np.triu_indices, n, k, m)
 
 
 def _matrix_shape(arr: Any) -> tuple[int, ...]:
@@ -99,7 +102,7 @@ def mask_indices(
 ) -> tuple[Array, ...]:
     """The indices of the elements of an `n` by `n` matrix that `mask_func(matrix, k)` keeps."""
     with under(EVALUATION):
-        return fnp.nonzero(mask_func(fnp.ones((n, n), int), k), size=size)
+        return fnp.nonzero(mask_func(fnp.ones((n, n), int), operator.index(k)), size=size)
 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
