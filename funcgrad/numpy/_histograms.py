@@ -32,6 +32,9 @@ def _tally(bins: Sequence[Array], counts: Sequence[int], weights: Any) -> Array:
     amounts = fnp.ones(bins[0].shape, INT64) if weights is None else as_strong(weights)
     if amounts.shape != bins[0].shape:
         raise ShapeError(f"Weights of shape {amounts.shape} do not fit {bins[0].shape} values.")
+    for numbers, count in zip(bins, counts, strict=True):
+        # The scatter drops these too, but only `where` keeps their slopes out of a gradient.
+        amounts = ops.select((numbers >= 0) & (numbers < count), amounts, 0)
     empty = fnp.zeros(counts, amounts.dtype)
     return ops.scatter(empty, amounts, bins, tuple(range(len(bins))), "add")
 

@@ -38,15 +38,18 @@ _DISCRETE: dict[str, Position] = {
     "inverted_cdf": lambda n, q: fnp.ceil(n * q) - 1,
     "closest_observation": lambda n, q: fnp.rint(n * q) - 1,
 }
+_AVERAGED: dict[str, Position] = {
+    "midpoint": lambda n, q: (n - 1) * q,
+    "averaged_inverted_cdf": lambda n, q: (fnp.ceil(n * q) - 1 + fnp.floor(n * q)) / 2,
+}
 _METHODS: dict[str, Position] = {
     "linear": lambda n, q: (n - 1) * q,
-    "midpoint": lambda n, q: (fnp.floor((n - 1) * q) + fnp.ceil((n - 1) * q)) / 2,
-    "averaged_inverted_cdf": lambda n, q: (fnp.ceil(n * q) - 1 + fnp.floor(n * q)) / 2,
     "interpolated_inverted_cdf": _plotting_position(0, 1),
     "hazen": _plotting_position(1 / 2, 1 / 2),
     "weibull": _plotting_position(0, 0),
     "median_unbiased": _plotting_position(1 / 3, 1 / 3),
     "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
+    **_AVERAGED,
     **_DISCRETE,
 }
 
@@ -64,11 +67,17 @@ def _at(rows: Array, position: Array) -> Array:
     return picked_by_row(rows, index, rows.ndim - 1)
 
 
+def _averaged(rows: Array, position: Array) -> Array:
+    lower, upper = fnp.floor(position), fnp.ceil(position)
+    below = _at(rows, lower)
+    return fnp.where(lower == upper, below, (below + _at(rows, upper)) / 2)
+
+
 def _interpolated(rows: Array, position: Array, count: Array) -> Array:
     # The last interval is closed, so that the slope in q at 1 is that of the values below.
     lower = fnp.maximum(fnp.minimum(fnp.floor(position), count - 2), 0)
     below, above = _at(rows, lower), _at(rows, fnp.minimum(lower + 1, count - 1))
-    weight = fnp.asarray(position - lower, rows.real.dtype)
+    weight = fnp.asarray(position - lower, rows.dtype)
     gap = above - below
     inside = fnp.where(weight < 0.5, below + gap * weight, above - gap * (1 - weight))
     mixed = below * (1 - weight) + above * weight
@@ -100,7 +109,12 @@ def _of_rows(rows: Array, q: Array, method: str, weights: Array | None, skip_nan
         position = _weighted_position(weights, q)
     # Not clip, which would halve the slope at either end.
     position = fnp.where(position < 0, 0, fnp.where(position > count - 1, count - 1, position))
-    result = _at(rows, position) if method in _DISCRETE else _interpolated(rows, position, count)
+    if method in _DISCRETE:
+        result = _at(rows, position)
+    elif method in _AVERAGED:
+        result = _averaged(rows, position)
+    else:
+        result = _interpolated(rows, position, count)
     largest = rows[..., -1:]
     return result if skip_nan else fnp.where(fnp.isnan(largest), largest, result)
 
@@ -162,7 +176,7 @@ def median(
 ) -> Array:
     """The middle value, or the mean of the middle two."""
     reject_out(out)
-    return _quantile(as_inexact(a), fnp.asarray(0.5), axis, "linear", keepdims, None, False)
+    return _quantile(as_inexact(a), fnp.asarray(0.5), axis, "midpoint", keepdims, None, False)
 
 
 def nanmedian(
@@ -173,4 +187,4 @@ def nanmedian(
     keepdims: bool = False,
 ) -> Array:
     """`median` of the elements that are not NaN."""
-    return nanquantile(a, 0.5, axis, out, keepdims=keepdims)
+    return nanquantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
