@@ -143,10 +143,12 @@ class RegularGridInterpolator:
 
     def _coordinates(self, xi: Any) -> list[Array]:
         count = len(self.grid)
-        if isinstance(xi, tuple) and len(xi) == count:
+        if isinstance(xi, tuple) and len(xi) == count > 1:
             return list(fnp.broadcast_arrays(*(as_real(part, "xi") for part in xi)))
-        points = as_real(xi, "xi")
-        if points.ndim <= 1 and points.size % count == 0:
+        points = as_real(xi[0] if isinstance(xi, tuple) and len(xi) == 1 else xi, "xi")
+        if points.ndim == 0 and count == 1:
+            return [points]
+        if points.ndim == 1 and points.size % count == 0:
             points = points.reshape(points.size // count, count)
         if points.shape[-1:] != (count,):
             raise ShapeError(

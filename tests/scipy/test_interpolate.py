@@ -100,7 +100,7 @@ def test_grids(method, fill_value, axes, trailing):
     points = 1 + noise((7, 5, axes))
     points[0, 0, 0] = np.nan
     points[0, 1:3] = np.transpose([axis[[0, -1]] for axis in GRID[:axes]])
-    for xi in (points, points[1, 0], tuple(np.ix_(*points[1].T)), (1.0,) * axes):
+    for xi in (points, points[1, 0], np.ix_(*points[1].T), tuple(np.ones((axes, 1)))):
         assert_matches(got(xi), want(xi), ROUNDINGS)
 
 
@@ -110,6 +110,11 @@ def test_derivatives_on_a_grid():
     assert_matches(cubic([0.5, 2.0], nu=(2, 1)), np.array([6 * 0.5 * 2 * 2.0]), ROUNDINGS)
     plane = interpolate.RegularGridInterpolator(GRID[:2], 3 * x * y)
     assert_matches(plane([0.5, 2.0], nu=(1, 0)), np.array([6.0]))
+
+
+def test_a_point_given_as_numbers_has_a_number_for_its_value():
+    assert_matches(interpolate.interpn([[0, 1]], [1, 3], 0.25), 1.5)
+    assert_matches(interpolate.interpn([[0, 1], [0, 1]], np.eye(2), (0.25, 0)), 0.75)
 
 
 def test_grid_with_one_point_along_an_axis():
