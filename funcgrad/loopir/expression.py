@@ -183,9 +183,9 @@ def call(symbol: str, *args: Expr, dtype: DType | None = None) -> Expr:
     return node("call", dtype or args[-1].dtype, args, symbol)
 
 
-def patched(value: Expr, condition: Expr, symbol: str, argument: Expr) -> Expr:
-    """`value`, but where the rare `condition` holds, the C function `symbol` of `argument`."""
-    return node("patched", value.dtype, (value, condition, argument), symbol)
+def patched(value: Expr, condition: Expr, name: str, *args: Expr) -> Expr:
+    """`value`, but where the rare `condition` holds, the C math function `name` of `args`."""
+    return node("patched", value.dtype, (value, condition, *args), name)
 
 
 def affine_terms(expression: Expr) -> tuple[dict[Expr, int], int]:

@@ -1,0 +1,91 @@
+"""The memory behind a function's planned buffers.
+
+A small arena is on the stack. The last large one is kept for the next call, since fresh pages
+cost about as much to fault in as a program spends using them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from collections.abc import Iterable
+
+from funcgrad.backends.cpu.assembly import NULL, Function, Module, Operand, Variable, number
+from funcgrad.backends.cpu.frame import Frame
+from funcgrad.backends.cpu.status import OUT_OF_MEMORY
+from funcgrad.compiler.memory_plan import MemoryPlan, Slot
+from funcgrad.loopir.statements import Buffer
+from funcgrad.loopir.symbols import register_library
+
+_ALIGNMENT = 64
+_LARGEST_ON_THE_STACK = 64 << 10
+_LARGEST_KEPT = 1 << 30
+_SMALLEST_WITH_HUGE_PAGES = 4 << 20
+# Keeps arrays whose size is a power of two from falling on the same cache sets.
+_STAGGER = 5 * _ALIGNMENT
+
+# A block that no call is using, or null. A block begins with its size.
+_spare = ctypes.c_void_p()
+register_library("arena", lambda name: ctypes.addressof(_spare))
+
+
+def place_buffers(frame: Frame, plan: MemoryPlan, buffers: Iterable[Buffer]) -> None:
+    slots = {buffer: plan.slots[buffer] for buffer in buffers}
+    offsets: dict[Slot, int] = {}
+    size = 0
+    for slot in dict.fromkeys(slots.values()):
+        offsets[slot] = size
+        size += _rounded_up(slot.nbytes, _ALIGNMENT) + _STAGGER * (slot.nbytes >= mmap.PAGESIZE)
+    function, base = frame.function, _arena(frame, size)
+    addresses = {
+        slot: Variable(function, function.offset(base, "i8", offset))
+        for slot, offset in offsets.items()
+    }
+    frame.places.update({buffer: addresses[slot] for buffer, slot in slots.items()})
+
+
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _arena(frame: Frame, size: int) -> Operand:
+    function, module = frame.function, frame.unit.module
+    if size <= _LARGEST_ON_THE_STACK:
+        return function.slot(f"[{size} x i8]", _ALIGNMENT)
+    request = number(_rounded_up(min(size, 1 << 62) + _ALIGNMENT, mmap.PAGESIZE))
+    block = function.call(_define_acquire(module), [request], "ptr")
+    frame.at_exit(_define_release(module), block)
+    with function.when(function.rarely(function.compare("eq", block, NULL))):
+        frame.stop(OUT_OF_MEMORY, request)
+    return function.offset(block, "i8", _ALIGNMENT)
+
+
+def _define_acquire(module: Module) -> str:
+    function = Function(module, "ptr")
+    size = function.parameter("i64")
+    spare = function.atomic("xchg", module.external("arena.spare"), NULL)
+    with function.when(function.compare("ne", spare, NULL)):
+        with function.when(function.compare("sge", function.load(spare, "i64"), size)):
+            function.leave(spare)
+        function.call("free", [spare])
+    block = function.call("aligned_alloc", [number(mmap.PAGESIZE), size], "ptr")
+    with function.when(function.compare("ne", block, NULL)):
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with function.when(function.compare("sge", size, _SMALLEST_WITH_HUGE_PAGES)):
+                function.call("madvise", [block, size, number(mmap.MADV_HUGEPAGE, "i32")], "i32")
+        function.store(size, block)
+    function.emit(f"ret {block}")
+    return module.add(function, "acquire")
+
+
+def _define_release(module: Module) -> str:
+    function = Function(module)
+    block = function.parameter("ptr")
+    unwanted = Variable(function, block)
+    with function.when(function.compare("ne", block, NULL)):
+        is_kept = function.compare("sle", function.load(block, "i64"), _LARGEST_KEPT)
+        with function.when(is_kept):
+            unwanted.set(function.atomic("xchg", module.external("arena.spare"), block))
+    function.call("free", [unwanted.get()])
+    function.emit("ret void")
+    return module.add(function, "release")

@@ -1,0 +1,366 @@
+"""Writes LLVM IR as text, which is several times faster than building it from objects."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from funcgrad.core.types import DType
+
+
+class Operand:
+    """An LLVM value: a scalar of the type `element`, or a vector of `lanes` of them."""
+
+    __slots__ = ("element", "lanes", "name", "type")
+
+    def __init__(self, element: str, lanes: int, name: str):
+        self.element = element
+        self.lanes = lanes
+        self.name = name
+        self.type = type_name(element, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def suffix(self) -> str:
+        """How the name of an overloaded intrinsic spells this type."""
+        element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def like(self, value: Any) -> Operand:
+        return number(value, self.element, self.lanes)
+
+
+def type_name(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def element_of(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "float" if dtype.itemsize == 4 else "double"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def stored_element_of(dtype: DType) -> str:
+    return "i8" if dtype.kind == "b" else element_of(dtype)
+
+
+def number(value: Any, element: str = "i64", lanes: int = 1) -> Operand:
+    is_float = element in ("float", "double")
+    text = "0x" + struct.pack(">d", value).hex() if is_float else str(int(value))
+    return Operand(element, lanes, text if lanes == 1 else f"splat ({element} {text})")
+
+
+def integers(values: Sequence[int], element: str = "i64") -> Operand:
+    return Operand(element, len(values), f"<{', '.join(f'{element} {v}' for v in values)}>")
+
+
+def poison(element: str, lanes: int) -> Operand:
+    return Operand(element, lanes, "poison")
+
+
+NULL = Operand("ptr", 1, "null")
+_FOOTER = """
+attributes #0 = { nounwind "min-legal-vector-width"="512" }
+!0 = !{!"branch_weights", i32 1, i32 2000}
+"""
+
+
+class Module:
+    def __init__(self) -> None:
+        self._globals: list[str] = []
+        self._names: dict[str, str] = {}
+        self.declarations: dict[str, str] = {}
+        self.functions: dict[str, Function] = {}
+
+    def constant(self, contents: bytes) -> Operand:
+        escaped = "\\" + contents.hex("\\") if contents else ""
+        text = f'private constant [{len(contents)} x i8] c"{escaped}", align 64'
+        if text not in self._names:
+            self._names[text] = f"@table{len(self._globals)}"
+            self._globals.append(f"{self._names[text]} = {text}")
+        return Operand("ptr", 1, self._names[text])
+
+    def external(self, symbol: str) -> Operand:
+        """The address of outside data."""
+        self.declarations[symbol] = f'@"{symbol}" = external global i8'
+        return Operand("ptr", 1, f'@"{symbol}"')
+
+    def imports(self) -> list[str]:
+        """The outside symbols that belong to a library of `loopir.symbols`."""
+        return [name for name in self.declarations if "." in name and not name.startswith("llvm.")]
+
+    def add(self, function: Function, name: str, exported: bool = False) -> str:
+        """Add a finished function and return its name. Equal functions are added once."""
+        body = function.signature() + function.body()
+        if body not in self._names:
+            self._names[body] = name if exported else f"{name}_{len(self.functions)}"
+            self.functions[self._names[body]] = function
+            function.exported = exported
+        return self._names[body]
+
+    def text(self) -> str:
+        definitions = [function.text(name) for name, function in self.functions.items()]
+        return "\n".join([*self._globals, *definitions, *self.declarations.values(), _FOOTER])
+
+
+class Function:
+    def __init__(self, module: Module, result: str = "void"):
+        self.module = module
+        self.result = result
+        self.attributes = "noinline"
+        self.exported = False
+        self._parameters: list[str] = []
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+        self._block = "entry"
+        self._rare: Operand | None = None
+
+    def signature(self) -> str:
+        return f"({', '.join(self._parameters)}) {self.attributes} #0"
+
+    def body(self) -> str:
+        return "\n".join(["entry:", *self._entry, *self._lines])
+
+    def text(self, name: str) -> str:
+        linkage = "" if self.exported else "internal "
+        return f"define {linkage}{self.result} @{name}{self.signature()} {{\n{self.body()}\n}}\n"
+
+    def _fresh(self, element: str, lanes: int) -> Operand:
+        self._count += 1
+        return Operand(element, lanes, f"%v{self._count}")
+
+    def parameter(self, element: str, lanes: int = 1, attributes: str = "") -> Operand:
+        operand = self._fresh(element, lanes)
+        self._parameters.append(f"{operand.type} {attributes}{operand.name}")
+        return operand
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append("  " + instruction)
+
+    def value(self, element: str, lanes: int, instruction: str) -> Operand:
+        operand = self._fresh(element, lanes)
+        self._lines.append(f"  {operand.name} = {instruction}")
+        return operand
+
+    def binary(self, opcode: str, left: Operand, right: Operand | int) -> Operand:
+        name = right.name if isinstance(right, Operand) else left.like(right).name
+        return self.value(left.element, left.lanes, f"{opcode} {left}, {name}")
+
+    def compare(self, predicate: str, left: Operand, right: Operand | int) -> Operand:
+        name = right.name if isinstance(right, Operand) else left.like(right).name
+        opcode = "fcmp" if left.is_float else "icmp"
+        return self.value("i1", left.lanes, f"{opcode} {predicate} {left}, {name}")
+
+    def select(self, condition: Operand, chosen: Operand, otherwise: Operand) -> Operand:
+        return self.value(
+            chosen.element, chosen.lanes, f"select {condition}, {chosen}, {otherwise}"
+        )
+
+    def convert(self, opcode: str, x: Operand, element: str) -> Operand:
+        return self.value(element, x.lanes, f"{opcode} {x} to {type_name(element, x.lanes)}")
+
+    def both(self, left: Operand | None, right: Operand | None) -> Operand | None:
+        """The `and` of two masks, of which None is all true."""
+        if left is None or right is None:
+            return left or right
+        return self.binary("and", *self.aligned(left, right))
+
+    def splat(self, x: Operand, lanes: int) -> Operand:
+        if x.lanes == lanes:
+            return x
+        if x.name[0] not in "%@":
+            return Operand(x.element, lanes, f"splat ({x})")
+        empty = poison(x.element, lanes)
+        first = self.value(x.element, lanes, f"insertelement {empty}, {x}, i64 0")
+        pattern = f"<{lanes} x i32> zeroinitializer"
+        return self.value(x.element, lanes, f"shufflevector {first}, {empty}, {pattern}")
+
+    def aligned(self, *operands: Operand) -> list[Operand]:
+        lanes = max(operand.lanes for operand in operands)
+        return [self.splat(operand, lanes) for operand in operands]
+
+    def shuffle(self, first: Operand, second: Operand | None, picks: Sequence[int]) -> Operand:
+        second = second or poison(first.element, first.lanes)
+        pattern = integers(picks, "i32")
+        return self.value(first.element, len(picks), f"shufflevector {first}, {second}, {pattern}")
+
+    def lane(self, x: Operand, position: Operand) -> Operand:
+        return x if x.lanes == 1 else self.value(x.element, 1, f"extractelement {x}, {position}")
+
+    def as_bits(self, mask: Operand) -> Operand:
+        return self.value(f"i{mask.lanes}", 1, f"bitcast {mask} to i{mask.lanes}")
+
+    def any(self, mask: Operand) -> Operand:
+        return mask if mask.lanes == 1 else self.compare("ne", self.as_bits(mask), 0)
+
+    def slot(self, type: str, alignment: int = 0) -> Operand:
+        """Memory on the stack, for as long as the function runs."""
+        operand = self._fresh("ptr", 1)
+        suffix = f", align {alignment}" if alignment else ""
+        self._entry.append(f"  {operand.name} = alloca {type}{suffix}")
+        return operand
+
+    def offset(self, pointer: Operand, element: str, count: Operand | int) -> Operand:
+        if isinstance(count, int):
+            if not count:
+                return pointer
+            count = number(count)
+        return self.value("ptr", count.lanes, f"getelementptr {element}, {pointer}, {count}")
+
+    def load(self, pointer: Operand, element: str, lanes: int = 1) -> Operand:
+        return self.value(element, lanes, f"load {type_name(element, lanes)}, {pointer}, align 1")
+
+    def store(self, value: Operand, pointer: Operand) -> None:
+        self.emit(f"store {value}, {pointer}, align 1")
+
+    def atomic_load(self, pointer: Operand) -> Operand:
+        return self.value("i64", 1, f"load atomic i64, {pointer} seq_cst, align 8")
+
+    def atomic(self, operation: str, pointer: Operand, value: Operand | int) -> Operand:
+        """Apply "add" or "xchg" to memory, and return what it held."""
+        value = number(value) if isinstance(value, int) else value
+        return self.value(value.element, 1, f"atomicrmw {operation} {pointer}, {value} seq_cst")
+
+    def replaces(self, pointer: Operand, expected: int, new: int) -> Operand:
+        """Whether an atomic compare-and-swap succeeds."""
+        instruction = f"cmpxchg {pointer}, i64 {expected}, i64 {new} seq_cst seq_cst"
+        return self.value("i1", 1, f"extractvalue {self.value('{i64, i1}', 1, instruction)}, 1")
+
+    def call(self, name: str, arguments: Sequence[Operand], element: str = "void") -> Operand:
+        """Call a function of this module, or an outside one. A result has its arguments' lanes."""
+        lanes = max((argument.lanes for argument in arguments), default=1)
+        result = "void" if element == "void" else type_name(element, lanes)
+        if name not in self.module.functions and name not in self.module.declarations:
+            types = ", ".join(argument.type for argument in arguments)
+            self.module.declarations[name] = f'declare {result} @"{name}"({types})'
+        instruction = f'call {result} @"{name}"({", ".join(map(str, arguments))})'
+        if element == "void":
+            self.emit(instruction)
+            return NULL
+        return self.value(element, lanes, instruction)
+
+    def intrinsic(self, name: str, *arguments: Operand) -> Operand:
+        return self.call(f"llvm.{name}.{arguments[0].suffix}", arguments, arguments[0].element)
+
+    def label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def begin(self, label: str) -> None:
+        self._lines.append(label + ":")
+        self._block = label
+
+    def jump(self, label: str) -> None:
+        self.emit(f"br label %{label}")
+
+    def jump_if(self, condition: Operand, label: str) -> None:
+        following = self.label()
+        self._branch(condition, label, following)
+        self.begin(following)
+
+    def flow_into(self, label: str) -> None:
+        self.jump(label)
+        self.begin(label)
+
+    def leave(self, value: Operand | None = None) -> None:
+        """Return early."""
+        self.emit(f"ret {value or 'void'}")
+        self.begin(self.label())
+
+    def cases(self, index: Operand, count: int) -> Iterator[int]:
+        """Gives each number below `count`; what is emitted then runs if `index` is that number."""
+        labels, after = [self.label() for _ in range(count)], self.label()
+        table = " ".join(f"{index.like(n)}, label %{labels[n]}" for n in range(count - 1))
+        self.emit(f"switch {index}, label %{labels[-1]} [{table}]")
+        for position, label in enumerate(labels):
+            self.begin(label)
+            yield position
+            self.jump(after)
+        self.begin(after)
+
+    def rarely(self, condition: Operand) -> Operand:
+        """Mark a condition, so that the code which it guards is kept out of the way."""
+        self._rare = condition
+        return condition
+
+    def _branch(self, condition: Operand, taken: str, otherwise: str) -> None:
+        weights = ", !prof !0" if condition is self._rare else ""
+        self.emit(f"br {condition}, label %{taken}, label %{otherwise}{weights}")
+
+    @contextmanager
+    def when(self, condition: Operand | None) -> Iterator[None]:
+        if condition is None:
+            yield
+            return
+        inside, after = self.label(), self.label()
+        self._branch(condition, inside, after)
+        self.begin(inside)
+        yield
+        self.flow_into(after)
+
+    def either(
+        self, condition: Operand, chosen: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        first, after = self.label(), self.label()
+        self.jump_if(condition, first)
+        otherwise()
+        self.jump(after)
+        self.begin(first)
+        chosen()
+        self.flow_into(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """A loop. It gives the label that leaves it."""
+        top, after = self.label(), self.label()
+        self.flow_into(top)
+        yield after
+        self.jump(top)
+        self.begin(after)
+
+    @contextmanager
+    def counting(self, start: Operand, stop: Operand, step: int = 1) -> Iterator[Operand]:
+        """A loop over a range that is known not to be empty."""
+        before, top, bottom = self._block, self.label(), self.label()
+        following = self._fresh("i64", 1)
+        self.flow_into(top)
+        incoming = f"[{start.name}, %{before}], [{following.name}, %{bottom}]"
+        position = self.value("i64", 1, f"phi i64 {incoming}")
+        yield position
+        self.flow_into(bottom)
+        self.emit(f"{following.name} = add nsw {position}, {step}")
+        self.jump_if(self.compare("slt", following, stop), top)
+
+    @contextmanager
+    def each_lane(self, lanes: int, mask: Operand | None) -> Iterator[Operand]:
+        """A loop over the active lanes. It gives the lane's number."""
+        with self.counting(number(0), number(lanes)) as position:
+            active = mask and self.lane(mask, position)
+            with self.when(active):
+                yield position
+
+
+class Variable:
+    """A value that can be set again. LLVM turns it into registers."""
+
+    def __init__(self, function: Function, start: Operand, initialise: bool = True):
+        self.function = function
+        self.model = start
+        self.address = function.slot(start.type)
+        if initialise:
+            self.set(start)
+
+    def get(self) -> Operand:
+        return self.function.load(self.address, self.model.element, self.model.lanes)
+
+    def set(self, value: Operand) -> None:
+        self.function.store(value, self.address)

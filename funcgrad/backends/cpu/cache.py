@@ -1,0 +1,112 @@
+"""The disk cache of object code. It is disposable: any trouble with it costs only a recompile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llvmlite
+
+from funcgrad.backends.cpu import machine
+from funcgrad.backends.cpu.assembly import Module
+
+_SUFFIX = ".funcgrad"
+_DIGEST_BYTES = 32
+_LARGEST_TOTAL_BYTES = 256 << 20
+# The folder is measured on a process's first write, and again after this much has been written.
+_BYTES_BETWEEN_TRIMS = 4 << 20
+_untrimmed_bytes = _BYTES_BETWEEN_TRIMS
+
+
+class Code(NamedTuple):
+    object: bytes
+    imports: list[str]
+    # Whatever else its user needs, in a form that JSON keeps.
+    details: Any = None
+
+    @staticmethod
+    def of(module: Module, details: Any = None) -> Code:
+        return Code(machine.object_code(module.text()), module.imports(), details)
+
+
+def folder() -> Path:
+    chosen = os.environ.get("FUNCGRAD_CACHE_DIR")
+    if chosen:
+        return Path(chosen).expanduser()
+    usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual, "funcgrad")
+
+
+@functools.cache
+def _compiler_identity() -> bytes:
+    """All that code depends on besides its program."""
+    digest = hashlib.sha256(repr((machine.host(), llvmlite.__version__, sys.version)).encode())
+    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def compiled(key: str, build: Callable[[], Code]) -> Code:
+    """The code that `key` names, from the cache or else from `build`."""
+    name = hashlib.sha256(_compiler_identity() + key.encode()).hexdigest()
+    with contextlib.suppress(OSError, RuntimeError, ValueError):
+        return _read(folder() / (name + _SUFFIX))
+    code = build()
+    with contextlib.suppress(OSError, RuntimeError):
+        _write(folder() / (name + _SUFFIX), code)
+    return code
+
+
+def _checksum(path: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + contents).digest()
+
+
+def _read(path: Path) -> Code:
+    stored = path.read_bytes()
+    checksum, contents = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    if checksum != _checksum(path, contents):
+        raise ValueError(f"{path} is damaged.")
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    header, _, code = contents.partition(b"\n")
+    return Code(code, *json.loads(header))
+
+
+def _write(path: Path, code: Code) -> None:
+    global _untrimmed_bytes
+    contents = json.dumps([code.imports, code.details]).encode() + b"\n" + code.object
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Renaming is atomic, so another process sees the whole entry or none.
+    handle, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    with os.fdopen(handle, "wb") as file:
+        file.write(_checksum(path, contents) + contents)
+    os.replace(draft, path)
+    _untrimmed_bytes += len(contents)
+    if _untrimmed_bytes >= _BYTES_BETWEEN_TRIMS:
+        _untrimmed_bytes = 0
+        trim(path.parent, _LARGEST_TOTAL_BYTES)
+
+
+def trim(folder: Path, limit: int) -> None:
+    """Delete the entries that were used longest ago, down to `limit` bytes on the disk."""
+    entries = []
+    for entry in os.scandir(folder):
+        if entry.name.endswith(_SUFFIX):
+            with contextlib.suppress(OSError):
+                status = entry.stat()
+                entries.append((status.st_mtime, max(status.st_size, 4096), entry.path))
+    total = sum(size for _, size, _ in entries)
+    for _, size, path in sorted(entries):
+        if total <= limit:
+            break
+        total -= size
+        with contextlib.suppress(OSError):
+            os.unlink(path)

@@ -1,0 +1,266 @@
+"""Turns expressions into instructions. What is the same in all lanes stays a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from funcgrad.backends.cpu import arithmetic, memory
+from funcgrad.backends.cpu.assembly import (
+    Function,
+    Module,
+    Operand,
+    Variable,
+    element_of,
+    integers,
+    number,
+    stored_element_of,
+)
+from funcgrad.backends.cpu.machine import host
+from funcgrad.backends.cpu.memory import LONGEST_INTERLEAVING, Address
+from funcgrad.core.types import BOOL, DType
+from funcgrad.loopir.elementary import ELEMENTARY
+from funcgrad.loopir.expression import Expr, affine_terms, is_constant, variable
+from funcgrad.loopir.statements import Buffer
+
+# Further uses of elementary functions are calls, which keeps a large program quick to compile.
+_MOST_INLINED = 48
+
+
+class Lanes(NamedTuple):
+    """Lane k has `index` at its scalar value plus k. Only the lanes in `mask` are active."""
+
+    count: int = 1
+    index: Expr | None = None
+    mask: Operand | None = None
+
+
+class MathLibrary:
+    """The elementary functions of one module, each written once for each type."""
+
+    def __init__(self, module: Module):
+        self.module = module
+        self._names: dict[Hashable, str] = {}
+        self._uses = 0
+
+    def call(self, caller: Function, op: str, dtype: DType, operands: Sequence[Operand]) -> Operand:
+        self._uses += 1
+        key = op, dtype, len(operands), operands[0].lanes, self._uses <= _MOST_INLINED
+        if key not in self._names:
+            self._names[key] = self._define(*key)
+        return caller.call(self._names[key], operands, operands[0].element)
+
+    def _define(self, op: str, dtype: DType, arity: int, lanes: int, inlined: bool) -> str:
+        function = Function(self.module, number(0, element_of(dtype), lanes).type)
+        function.attributes = "alwaysinline" if inlined else "noinline"
+        arguments = {
+            variable(dtype): function.parameter(element_of(dtype), lanes) for _ in range(arity)
+        }
+        evaluate = Evaluator(Scope(function, self, arguments), Lanes(lanes))
+        function.emit(f"ret {evaluate(ELEMENTARY[op](*arguments))}")
+        return self.module.add(function, op)
+
+
+class Scope:
+    """Where one function keeps its registers and the addresses of its buffers."""
+
+    def __init__(
+        self, function: Function, library: MathLibrary, places: dict[Any, Any] | None = None
+    ):
+        self.function = function
+        self.library = library
+        self.places: dict[Buffer | Expr, Operand | Variable] = places or {}
+
+    def read(self, resource: Buffer | Expr) -> Operand:
+        if isinstance(resource, Buffer) and resource.contents is not None:
+            return self.function.module.constant(resource.contents.tobytes())
+        place = self.places[resource]
+        return place.get() if isinstance(place, Variable) else place
+
+
+class Evaluator:
+    """Remembers what it has computed, so it is good only until something is written."""
+
+    def __init__(self, scope: Scope, lanes: Lanes):
+        self.scope = scope
+        self.function = scope.function
+        self.lanes = lanes
+        self._known: dict[Hashable, Any] = {}
+
+    def nested(self, lanes: Lanes | None = None) -> Evaluator:
+        """An evaluator for an inner block, which starts from what this one has computed."""
+        inner = Evaluator(self.scope, lanes or self.lanes)
+        inner._known = dict(self._known)
+        return inner
+
+    def __call__(self, root: Expr) -> Operand:
+        known, waiting = self._known, [root]
+        while waiting:
+            expression = waiting.pop()
+            if expression not in known:
+                missing = [each for each in self.operands(expression) if each not in known]
+                if missing:
+                    waiting += [expression, *reversed(missing)]
+                else:
+                    known[expression] = self._computed(expression)
+        return known[root]  # type: ignore[no-any-return]
+
+    def vector(self, expression: Expr) -> Operand:
+        return self.function.splat(self(expression), self.lanes.count)
+
+    def operands(self, expression: Expr) -> Sequence[Expr]:
+        """What must be computed first. Addresses and the lanes' own index are kept as patterns."""
+        if expression.op == "load":
+            return [*self.terms(expression.args[0]), expression.args[1]]
+        return self.terms(expression) if expression.op == "affine" else expression.args
+
+    def terms(self, expression: Expr) -> list[Expr]:
+        return [term for term in affine_terms(expression)[0] if term is not self.lanes.index]
+
+    def mask(self, guard: Expr) -> Operand | None:
+        """The active lanes in which `guard` holds."""
+        if is_constant(guard, True):
+            return self.lanes.mask
+        return self._once(("mask", guard, self.lanes.mask), self._masked, guard)  # type: ignore[no-any-return]
+
+    def _masked(self, guard: Expr) -> Operand | None:
+        return self.function.both(self(guard), self.lanes.mask)
+
+    def _once(self, key: Hashable, compute: Callable[..., Any], *arguments: Any) -> Any:
+        if key not in self._known:
+            self._known[key] = compute(*arguments)
+        return self._known[key]
+
+    def _computed(self, expression: Expr) -> Operand:
+        op, function = expression.op, self.function
+        if op == "constant":
+            return number(expression.data, element_of(expression.dtype))
+        if op == "affine" or expression is self.lanes.index:
+            return self._affine(expression)
+        if op in ("variable", "mutable", "index"):
+            return self.scope.read(expression)
+        if op == "load":
+            return self._load(expression.data, *expression.args)
+        operands = [self._known[argument] for argument in expression.args]
+        if op == "select":
+            return function.select(operands[0], *self._widened(operands)[1:])
+        if op == "nonnegative":
+            return function.compare("sge", operands[0], 0)
+        if op == "cast":
+            return arithmetic.cast(function, *operands, expression.args[0].dtype, expression.dtype)
+        if op == "bitcast":
+            return function.convert("bitcast", operands[0], element_of(expression.dtype))
+        if op in arithmetic.BASIC_OPERATIONS:
+            return self._basic(expression, self._widened(operands))
+        return self._called(expression, operands)
+
+    def _widened(self, operands: Sequence[Operand]) -> list[Operand]:
+        lanes = max(operand.lanes for operand in operands)
+        return [
+            x if x.lanes == lanes else self._once(x, self.function.splat, x, lanes)
+            for x in operands
+        ]
+
+    def _basic(self, expression: Expr, operands: list[Operand]) -> Operand:
+        function, op, last = self.function, expression.op, expression.args[-1]
+        if op in ("quotient", "remainder") and last.op != "constant" and self.lanes.mask:
+            # The bounds that rule out a trap do not hold in inactive lanes.
+            divisor = operands[1]
+            if divisor.lanes > 1:
+                operands[1] = function.select(self.lanes.mask, divisor, divisor.like(1))
+        return arithmetic.operate(function, op, last.dtype, *operands)
+
+    def _called(self, expression: Expr, operands: list[Operand]) -> Operand:
+        op, dtype, function = expression.op, expression.dtype, self.function
+        if op in ELEMENTARY and host().has_multiply_add:
+            return self.scope.library.call(function, op, dtype, self._widened(operands))
+        if op == "patched":
+            return self._patched(arithmetic.math_library_name(expression.data, dtype), *operands)
+        symbol = expression.data if op == "call" else arithmetic.math_library_name(op, dtype)
+        element, mask = element_of(dtype), self.lanes.mask
+        return arithmetic.call_for_each_lane(function, symbol, operands, element, mask)
+
+    def _patched(self, symbol: str, value: Operand, wrong: Operand, *inputs: Operand) -> Operand:
+        function = self.function
+        result = Variable(function, value)
+        with function.when(function.rarely(function.any(wrong))):
+            arguments = function, symbol, inputs, value.element, wrong, value
+            result.set(arithmetic.call_for_each_lane(*arguments))
+        return result.get()
+
+    def _sum(self, terms: tuple[tuple[Operand, int], ...]) -> Operand | None:
+        """Partial sums are shared, since the addresses of a stencil differ only in the end."""
+        total = None
+        for count, (term, coefficient) in enumerate(terms, start=1):
+            total = self._once(terms[:count], self._plus, total, term, coefficient)
+        return total
+
+    def _plus(self, total: Operand | None, term: Operand, coefficient: int) -> Operand:
+        scaled = term if coefficient == 1 else self.function.binary("mul", term, coefficient)
+        return scaled if total is None else self.function.binary("add", total, scaled)
+
+    def _pattern(self, expression: Expr) -> tuple[Operand | None, int, int, Operand | None]:
+        """An int64 expression as scalar + constant + lane * stride + spread."""
+        terms, constant = affine_terms(expression)
+        index = self.lanes.index
+        values = [
+            (self._once((term,), self.scope.read, term) if term is index else self(term), scale)
+            for term, scale in terms.items()
+        ]
+        scalar = self._sum(tuple(pair for pair in values if pair[0].lanes == 1))
+        spread = self._sum(tuple(pair for pair in values if pair[0].lanes > 1))
+        return scalar, constant, 0 if index is None else terms.get(index, 0), spread
+
+    def _affine(self, expression: Expr) -> Operand:
+        scalar, constant, stride, spread = self._pattern(expression)
+        parts = [part for part in (scalar, spread) if part is not None]
+        if stride:
+            parts.append(integers([constant + lane * stride for lane in range(self.lanes.count)]))
+        elif constant:
+            parts.append(number(constant))
+        total, *others = self._widened(parts)
+        for part in others:
+            total = self.function.binary("add", total, part)
+        return total
+
+    def address(self, buffer: Buffer, offset: Expr) -> Address:
+        scalar, constant, stride, spread = self._pattern(offset)
+        element, move = stored_element_of(buffer.dtype), self.function.offset
+        pointer = self._once(buffer, self.scope.read, buffer)
+        if scalar is not None:
+            pointer = self._once((buffer, scalar), move, pointer, element, scalar)
+        return Address(move(pointer, element, constant), element, stride, spread)
+
+    def _load(self, buffer: Buffer, offset: Expr, guard: Expr) -> Operand:
+        field = self.field_in_record(buffer, offset, guard)
+        if field is not None:
+            loaded = self._once(
+                ("record", buffer, offset - field), self._record, buffer, offset - field
+            )[field]
+        else:
+            address = self.address(buffer, offset)
+            if address.is_uniform and self(guard).lanes == 1:
+                # Some lane is always active, so a load that all of them share needs no mask.
+                mask = None if is_constant(guard, True) else self(guard)
+            else:
+                mask = self.mask(guard)
+            loaded = memory.load(self.function, address, self.lanes.count, mask)
+        return self.function.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
+
+    def _record(self, buffer: Buffer, offset: Expr) -> list[Operand]:
+        return memory.load_interleaved(
+            self.function, self.address(buffer, offset), self.lanes.count
+        )
+
+    def field_in_record(self, buffer: Buffer, offset: Expr, guard: Expr) -> int | None:
+        """If the lanes read neighbouring records that lie wholly in the buffer, which field."""
+        terms, constant = affine_terms(offset)
+        size = 0 if self.lanes.index is None else abs(terms.get(self.lanes.index, 0))
+        if not 1 < size <= LONGEST_INTERLEAVING or self.mask(guard) is not None:
+            return None
+        if any(self(term).lanes > 1 for term in self.terms(offset)):
+            return None
+        field = constant % size
+        aligned = all(count % size == 0 for count in [*terms.values(), buffer.size])
+        inside = offset.low >= field and offset.high - field + size <= buffer.size
+        return field if aligned or inside else None

@@ -1,0 +1,106 @@
+"""A program as loaded native code, and the call into it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from funcgrad.backends.cpu import cache, machine, threads  # noqa: F401 (links the pool)
+from funcgrad.backends.cpu.frame import Unit
+from funcgrad.backends.cpu.routines import ENTRY, write_routine
+from funcgrad.backends.cpu.status import FIRST_FAILURE, OUT_OF_MEMORY
+from funcgrad.compiler.fingerprint import Fingerprint, fingerprint
+from funcgrad.compiler.lowering import lower_program
+from funcgrad.compiler.simplifier import simplify
+from funcgrad.core import errors
+from funcgrad.core.program import Program
+from funcgrad.core.types import NDArray
+from funcgrad.loopir.expression import expression_scope
+
+# Loops outside jit find their code here. Compiled functions hold on to their own.
+_MOST_RECENT_PROGRAMS = 128
+_Entry = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def _generated(program: Program) -> Unit:
+    with expression_scope():
+        return write_routine(lower_program(program))
+
+
+def program_text(program: Program) -> str:
+    return _generated(simplify(program, True)[0]).module.text()
+
+
+def _compiled(program: Program, identity: Fingerprint) -> cache.Code:
+    unit = _generated(program)
+    failures = [
+        [failure.error, failure.what, failure.fix, identity.sources.index(failure.source)]
+        for failure in unit.failures
+    ]
+    return cache.Code.of(unit.module, failures)
+
+
+class _Loaded:
+    def __init__(self, code: cache.Code):
+        self._library = machine.link(code.object, code.imports, [ENTRY])
+        self.address: int = self._library[ENTRY]
+        self.entry = _Entry(self.address)
+        self.failures = code.details
+
+
+_recent: OrderedDict[str, _Loaded] = OrderedDict()
+
+
+def _loaded(program: Program, identity: Fingerprint) -> _Loaded:
+    # Each step on the dictionary is atomic; at worst two threads compile the same program.
+    loaded = _recent.pop(identity.digest, None)
+    if loaded is None:
+        loaded = _Loaded(cache.compiled(identity.digest, lambda: _compiled(program, identity)))
+    _recent[identity.digest] = loaded
+    if len(_recent) > _MOST_RECENT_PROGRAMS:
+        _recent.popitem(last=False)
+    return loaded
+
+
+class Executable:
+    def __init__(self, program: Program, embed_numbers: bool):
+        simplified, constants = simplify(program, embed_numbers)
+        identity = fingerprint(simplified)
+        self.code = _loaded(simplified, identity)
+        self.constants = [_plain(constant) for constant in constants]
+        self.input_types = program.input_types
+        self.output_types = program.output_types
+        self._sources = identity.sources
+
+    def __call__(self, arguments: Sequence[NDArray]) -> list[NDArray]:
+        results = [np.empty(*type) for type in self.output_types]
+        arrays = [*map(_plain, arguments), *self.constants, *results]
+        addresses = (ctypes.c_void_p * len(arrays))(*map(_address, arrays))
+        status = (ctypes.c_int64 * 2)()
+        self.code.entry(addresses, status)
+        if status[0]:
+            self.raise_failure(*status)
+        return results
+
+    def raise_failure(self, code: int, culprit: int) -> NoReturn:
+        if code == OUT_OF_MEMORY:
+            raise MemoryError(
+                f"Unable to allocate {culprit / 2**30:.3g} GiB for a compiled function. For the "
+                "gradient of a long loop, pass checkpoint=True to the loop."
+            )
+        error, what, fix, line = self.code.failures[code - FIRST_FAILURE]
+        raise getattr(errors, error)(what.format(culprit), fix=fix, source=self._sources[line])
+
+
+def _plain(array: NDArray) -> NDArray:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
+
+
+def _address(array: NDArray) -> int:
+    """The data pointer, which follows the object's header. `array.ctypes` is five times slower."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value

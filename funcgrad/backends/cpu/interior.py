@@ -1,0 +1,89 @@
+"""Finds the part of a kernel's range in which its boundary tests all have one outcome."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from funcgrad.backends.cpu.machine import host
+from funcgrad.backends.cpu.schedule import Nest
+from funcgrad.loopir.expression import Expr, Substitution, affine_terms, boolean
+from funcgrad.loopir.statements import Block, all_expressions
+
+# A second version of the body takes time to compile, which it must be likely to repay.
+_FEWEST_CYCLES_SAVED = 5000
+_SMALLEST_SHARE_SAVED = 0.1
+
+
+class Interior(NamedTuple):
+    # For the loops down to the vector loop, the positions at which `body` applies.
+    spans: dict[int, range]
+    # The kernel's body with no masks and with those tests decided.
+    body: Block
+
+
+def find_interior(nest: Nest, repeats: float) -> Interior | None:
+    """The interior, if it is worth a version of its own in a kernel that runs `repeats` times."""
+    order = nest.order
+    tests = _boundary_tests(nest)
+    spans, outcomes, share = {}, {}, 1.0
+    for axis in order.axes[: order.axes.index(order.axis) + 1]:
+        extent, step = nest.extents[axis], order.step(axis)
+        span = _longest_span(tests[axis], extent)
+        outcomes |= {test: boolean(_holds_at(test, span.start)) for test in tests[axis]}
+        whole_steps = range(-(-span.start // step) * step, span.stop - step + 1, step)
+        if whole_steps != range(0, extent, step):
+            spans[axis] = whole_steps
+            share *= len(whole_steps) * step / extent
+    saved = share * _masking_cycles(nest, len(outcomes))
+    if spans and (
+        saved * repeats < _FEWEST_CYCLES_SAVED or saved < _SMALLEST_SHARE_SAVED * nest.cycles
+    ):
+        return None
+    decide = Substitution(outcomes)
+    return Interior(
+        spans, [each.rewritten(decide) for each in nest.body] if outcomes else nest.body
+    )
+
+
+def _boundary_tests(nest: Nest) -> defaultdict[int, list[Expr]]:
+    """For each loop, the tests of its index against a constant."""
+    tests = defaultdict(list)
+    for expression in all_expressions(nest.body):
+        if expression.op == "nonnegative":
+            term, *others = affine_terms(expression.args[0])[0]
+            if term.op == "index" and not others:
+                tests[term.data[0]].append(expression)
+    return tests
+
+
+def _line(test: Expr) -> tuple[int, int]:
+    terms, offset = affine_terms(test.args[0])
+    return *terms.values(), offset  # type: ignore[return-value]
+
+
+def _holds_at(test: Expr, position: int) -> bool:
+    slope, offset = _line(test)
+    return slope * position + offset >= 0
+
+
+def _longest_span(tests: list[Expr], extent: int) -> range:
+    changes = {
+        -(offset // slope) if slope > 0 else offset // -slope + 1
+        for slope, offset in map(_line, tests)
+    }
+    ends = sorted({0, extent, *(change for change in changes if 0 < change < extent)})
+    return max(itertools.starmap(range, itertools.pairwise(ends)), key=len)
+
+
+def _masking_cycles(nest: Nest, tests: int) -> float:
+    """What the kernel would spend on masks if it had no interior."""
+    order, each = nest.order, 1.5 * tests
+    for access, count in nest.costs.accesses.items():
+        stride = abs(access.strides[order.axis] or 0)
+        # Masked records are gathered, and before AVX-512 any masked access is slow.
+        masking = order.lanes if stride > 1 else 0.4 if host().vector_bytes == 64 else 3
+        each += count * masking * bool(stride)
+    return each * math.prod(nest.extents) / order.lanes

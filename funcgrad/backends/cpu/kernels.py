@@ -1,0 +1,165 @@
+"""Writes a scheduled kernel as a function of vector loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from funcgrad.backends.cpu.assembly import Function, Operand, integers, number
+from funcgrad.backends.cpu.evaluator import Evaluator, Lanes
+from funcgrad.backends.cpu.frame import POLL_INTERVAL, Frame
+from funcgrad.backends.cpu.interior import Interior, find_interior
+from funcgrad.backends.cpu.reductions import BLOCK, RunningTotal
+from funcgrad.backends.cpu.schedule import Nest
+from funcgrad.backends.cpu.writes import write_body, write_stores
+from funcgrad.loopir.expression import Expr
+from funcgrad.loopir.statements import Block, Reduce, Statement, Write, reads, writes
+
+
+def write_kernel(caller: Frame, nest: Nest, repeats: float) -> None:
+    """Call a new function for the kernel, which is expected to run `repeats` times."""
+    with caller.outlined("kernel", reads([nest]) | writes([nest]), nest.chunks) as frame:
+        _NestWriter(frame, nest, find_interior(nest, repeats)).write()
+
+
+def chunk_bounds(frame: Frame, extent: int, step: int, chunks: int) -> tuple[Operand, Operand]:
+    """The part of a loop that belongs to the frame's chunk."""
+    if chunks == 1:
+        return number(0), number(extent)
+    function = frame.function
+
+    def boundary(chunk: Operand) -> Operand:
+        steps = function.binary("udiv", function.binary("mul", chunk, -(-extent // step)), chunks)
+        return function.binary("mul", steps, step)
+
+    return boundary(frame.chunk), boundary(function.binary("add", frame.chunk, 1))
+
+
+def lanes_below(function: Function, position: Operand, extent: int, count: int) -> Operand | None:
+    """The mask of a vector loop whose last step may be partial."""
+    if extent % count == 0:
+        return None
+    remaining = function.splat(function.binary("sub", number(extent), position), count)
+    return function.compare("slt", integers(range(count)), remaining)
+
+
+class _NestWriter:
+    def __init__(self, frame: Frame, nest: Nest, interior: Interior | None):
+        self.frame = frame
+        self.function = frame.function
+        self.nest = nest
+        self.interior = interior
+        self.totals = [RunningTotal(self.function, nest, each) for each in _reductions(nest.body)]
+        self.cycles = nest.cycles
+
+    def write(self) -> None:
+        if self.nest.chunks > 1:
+            self.frame.places[self.nest.chunk_index] = self.frame.chunk
+        interior = self.interior
+        body = interior.body if interior and not interior.spans else self.nest.body
+        self._level(0, Evaluator(self.frame, Lanes()), body)
+
+    def _level(self, depth: int, evaluate: Evaluator, body: Block) -> None:
+        """Everything inside the first `depth` loops."""
+        totals = [total for total in self.totals if total.depth == depth]
+        for total in totals:
+            total.begin()
+        if depth == len(self.nest.order.axes):
+            self._innermost(evaluate, body)
+        else:
+            self._hoist(evaluate, body, frozenset(self.nest.order.axes[depth:]))
+            self._loop(depth, evaluate, body)
+        write_stores(evaluate, [(total.reduction, total.result(evaluate)) for total in totals])
+
+    def _innermost(self, evaluate: Evaluator, body: Block) -> None:
+        for total, reduction in zip(self.totals, _reductions(body), strict=True):
+            total.add(evaluate, evaluate.vector(reduction.value))
+        write_body(self.frame, evaluate, body)
+
+    def _hoist(self, evaluate: Evaluator, body: Block, inner: frozenset[int]) -> None:
+        """Compute now what does not depend on the `inner` loops."""
+        waiting = [root for statement in body for root in _needs(evaluate, statement)][::-1]
+        seen: set[Expr] = set()
+        while waiting:
+            expression = waiting.pop()
+            if expression not in seen:
+                seen.add(expression)
+                if inner.isdisjoint(self.nest.costs.axes_of(expression)):
+                    evaluate(expression)
+                else:
+                    waiting += reversed(evaluate.operands(expression))
+
+    def _loop(self, depth: int, evaluate: Evaluator, body: Block) -> None:
+        order = self.nest.order
+        axis = order.axes[depth]
+        index = self.nest.indices[axis]
+        with self._positions(depth) as position:
+            self.frame.places[index] = position
+            if axis == order.axis:
+                self._vector_step(depth, evaluate, body, position)
+            else:
+                self._level(depth + 1, evaluate.nested(), body)
+
+    def _vector_step(self, depth: int, outer: Evaluator, body: Block, position: Operand) -> None:
+        order, interior = self.nest.order, self.interior
+        index = self.nest.indices[order.axis] if order.lanes > 1 else None
+
+        def anywhere() -> None:
+            mask = lanes_below(self.function, position, self.nest.extents[order.axis], order.lanes)
+            self._level(depth + 1, outer.nested(Lanes(order.lanes, index, mask)), body)
+
+        def inside() -> None:
+            assert interior is not None
+            self._level(depth + 1, outer.nested(Lanes(order.lanes, index)), interior.body)
+
+        if interior is None or not interior.spans:
+            anywhere()
+        else:
+            self.function.either(self._is_outside(interior), anywhere, inside)
+
+    def _is_outside(self, interior: Interior) -> Operand:
+        function, outside = self.function, None
+        for axis, span in interior.spans.items():
+            distance = function.binary("sub", self.frame.read(self.nest.indices[axis]), span.start)
+            beyond = function.compare("ugt", distance, span[-1] - span.start)
+            outside = beyond if outside is None else function.binary("or", outside, beyond)
+        assert outside is not None
+        return function.rarely(outside)
+
+    @contextmanager
+    def _positions(self, depth: int) -> Iterator[Operand]:
+        """One loop. The innermost runs in blocks if a sum needs that."""
+        nest, function = self.nest, self.function
+        axis = nest.order.axes[depth]
+        extent, step = nest.extents[axis], nest.order.step(axis)
+        start, stop = chunk_bounds(self.frame, extent, step, 1 if depth else nest.chunks)
+        is_innermost = depth == len(nest.extents) - 1
+        blocked = [total for total in self.totals if total.is_blocked and is_innermost]
+        with ExitStack() as blocks:
+            if blocked and extent > BLOCK * step:
+                start = blocks.enter_context(function.counting(start, stop, BLOCK * step))
+                stop = function.intrinsic("smin", function.binary("add", start, BLOCK * step), stop)
+            if extent <= step:
+                yield start
+            else:
+                with function.counting(start, stop, step) as position:
+                    yield position
+                    self._poll(depth)
+            for total in blocked:
+                total.end_block()
+
+    def _poll(self, depth: int) -> None:
+        """Only a kernel that runs for a noticeable time looks for Ctrl-C."""
+        nest = self.nest
+        if self.cycles > 64 * POLL_INTERVAL and depth < max(len(nest.extents) - 1, 1):
+            self.frame.spend(self.cycles / nest.costs.iterations(nest.order, depth + 1))
+
+
+def _reductions(body: Block) -> list[Reduce]:
+    return [statement for statement in body if isinstance(statement, Reduce)]
+
+
+def _needs(evaluate: Evaluator, statement: Statement) -> list[Expr]:
+    if isinstance(statement, Write):
+        return [statement.value, statement.guard, *evaluate.terms(statement.offset)]
+    return list(statement.expressions())

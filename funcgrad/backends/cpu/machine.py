@@ -1,0 +1,84 @@
+"""This machine's processor, and LLVM's compiler and linker for it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from funcgrad.loopir.symbols import address_of
+
+
+class Host(NamedTuple):
+    name: str
+    features: str
+    vector_bytes: int
+    has_multiply_add: bool
+
+
+@functools.cache
+def host() -> Host:
+    """FUNCGRAD_CPU names an older processor to compile for, such as x86-64-v3."""
+    name = os.environ.get("FUNCGRAD_CPU")
+    if name:
+        vector_bytes = {"x86-64-v4": 64, "x86-64-v3": 32}.get(name, 16)
+        return Host(name, "", vector_bytes, vector_bytes > 16)
+    features = llvm.get_host_cpu_features()
+    vector_bytes = 64 if features.get("avx512vl") else 32 if features.get("avx2") else 16
+    has_multiply_add = features.get("fma", not llvm.get_process_triple().startswith("x86"))
+    return Host(llvm.get_host_cpu_name(), features.flatten(), vector_bytes, has_multiply_add)
+
+
+# Held across a fork too, so that a child never inherits LLVM in the middle of a change.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def _new_target_machine(level: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    options = dict(opt=level, reloc="pic", codemodel="small", jit=True)
+    return target.create_target_machine(cpu=host().name, features=host().features, **options)
+
+
+_target_machine = functools.cache(_new_target_machine)
+
+
+def object_code(text: str, level: int = 2) -> bytes:
+    """Compile LLVM IR. It is already fused, vectorised and hoisted, so few passes are needed."""
+    with _lock:
+        machine = _target_machine(level)
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        passes.run(module, llvm.create_pass_builder(machine, tuning))
+        return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_new_target_machine(2))
+
+
+def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Any:
+    """Load object code. The result maps each export to its address, and keeps the code alive."""
+    addresses = {symbol: address_of(symbol) for symbol in imports}
+    with _lock:
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in addresses.items():
+            library.import_symbol(symbol, address)
+        for symbol in exports:
+            library.export_symbol(symbol)
+        return library.link(_linker(), os.urandom(8).hex())

@@ -1,0 +1,157 @@
+"""Loads and stores of vectors, by the pattern that the lanes' addresses form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from funcgrad.backends.cpu.assembly import Function, Operand, integers, number
+
+# Up to this stride, whole vectors are loaded and shuffled, which beats a gather.
+LONGEST_INTERLEAVING = 32
+
+
+class Address(NamedTuple):
+    """Lane k's element is at pointer[k * stride + spread[k]]."""
+
+    pointer: Operand
+    element: str
+    stride: int = 0
+    spread: Operand | None = None
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.stride == 0 and self.spread is None
+
+    @property
+    def is_contiguous(self) -> bool:
+        return abs(self.stride) == 1 and self.spread is None
+
+    def of_each_lane(self, function: Function, lanes: int) -> Operand:
+        offsets = integers([lane * self.stride for lane in range(lanes)])
+        if self.spread is not None:
+            offsets = function.binary("add", self.spread, offsets) if self.stride else self.spread
+        return function.offset(self.pointer, self.element, offsets)
+
+    def lowest(self, function: Function, lanes: int) -> Operand:
+        return function.offset(self.pointer, self.element, min(self.stride * (lanes - 1), 0))
+
+
+def _in_memory_order(function: Function, x: Operand, stride: int) -> Operand:
+    return x if stride > 0 else function.shuffle(x, None, range(x.lanes)[::-1])
+
+
+def load(function: Function, address: Address, lanes: int, mask: Operand | None) -> Operand:
+    """The elements of the lanes in `mask`, and zeros in the others."""
+    if address.is_uniform:
+        return _load_one(function, address, mask)
+    zeros, alignment = number(0, address.element, lanes), number(1, "i32")
+    if not address.is_contiguous:
+        pointers = address.of_each_lane(function, lanes)
+        mask = function.splat(mask or number(True, "i1"), lanes)
+        name = f"llvm.masked.gather.{zeros.suffix}.{pointers.suffix}"
+        return function.call(name, [pointers, alignment, mask, zeros], address.element)
+    pointer = address.lowest(function, lanes)
+    if mask is None:
+        loaded = function.load(pointer, address.element, lanes)
+    else:
+        mask = _in_memory_order(function, function.splat(mask, lanes), address.stride)
+        name = f"llvm.masked.load.{zeros.suffix}.p0"
+        loaded = function.call(name, [pointer, alignment, mask, zeros], address.element)
+    return _in_memory_order(function, loaded, address.stride)
+
+
+def _load_one(function: Function, address: Address, mask: Operand | None) -> Operand:
+    if mask is None:
+        return function.load(address.pointer, address.element)
+    zero = function.module.constant(bytes(8))
+    pointer = function.select(function.any(mask), address.pointer, zero)
+    loaded = function.load(pointer, address.element)
+    if mask.lanes == 1:
+        return loaded
+    loaded = function.splat(loaded, mask.lanes)
+    return function.select(mask, loaded, loaded.like(0))
+
+
+def store(function: Function, address: Address, value: Operand, mask: Operand | None) -> None:
+    if value.lanes == 1:
+        with function.when(mask):
+            function.store(value, address.pointer)
+        return
+    alignment = number(1, "i32")
+    if not address.is_contiguous:
+        pointers = address.of_each_lane(function, value.lanes)
+        mask = function.splat(mask or number(True, "i1"), value.lanes)
+        name = f"llvm.masked.scatter.{value.suffix}.{pointers.suffix}"
+        function.call(name, [value, pointers, alignment, mask])
+        return
+    pointer = address.lowest(function, value.lanes)
+    value = _in_memory_order(function, value, address.stride)
+    if mask is None:
+        function.store(value, pointer)
+    else:
+        mask = _in_memory_order(function, function.splat(mask, value.lanes), address.stride)
+        function.call(f"llvm.masked.store.{value.suffix}.p0", [value, pointer, alignment, mask])
+
+
+def load_interleaved(function: Function, address: Address, lanes: int) -> list[Operand]:
+    """For each of the |stride| elements from each lane's address on, its vector over the lanes."""
+    pointer, element = address.lowest(function, lanes), address.element
+    vectors = [
+        function.load(function.offset(pointer, element, piece * lanes), element, lanes)
+        for piece in range(abs(address.stride))
+    ]
+    return [_in_memory_order(function, x, address.stride) for x in _separated(function, vectors)]
+
+
+def store_interleaved(function: Function, address: Address, fields: Sequence[Operand]) -> None:
+    lanes = fields[0].lanes
+    pointer = address.lowest(function, lanes)
+    ordered = [_in_memory_order(function, field, address.stride) for field in fields]
+    for piece, vector in enumerate(_interleaved(function, ordered)):
+        function.store(vector, function.offset(pointer, address.element, piece * lanes))
+
+
+def _separated(function: Function, vectors: Sequence[Operand]) -> list[Operand]:
+    """Records of n fields, lying in n vectors, as a vector for each field."""
+    count, lanes = len(vectors), vectors[0].lanes
+    if count % 2:
+        fields = (range(field, count * lanes, count) for field in range(count))
+        return [_picked(function, vectors, positions) for positions in fields]
+    pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+    even, odd = (
+        _separated(
+            function, [function.shuffle(*pair, range(first, 2 * lanes, 2)) for pair in pairs]
+        )
+        for first in (0, 1)
+    )
+    return [field for pair in zip(even, odd, strict=True) for field in pair]
+
+
+def _interleaved(function: Function, fields: Sequence[Operand]) -> list[Operand]:
+    """The inverse of `_separated`."""
+    count, lanes = len(fields), fields[0].lanes
+    if count % 2:
+        order = [field * lanes + lane for lane in range(lanes) for field in range(count)]
+        starts = range(0, len(order), lanes)
+        return [_picked(function, fields, order[start : start + lanes]) for start in starts]
+    order = [side * lanes + lane for lane in range(lanes) for side in (0, 1)]
+    even, odd = _interleaved(function, fields[::2]), _interleaved(function, fields[1::2])
+    halves = order[:lanes], order[lanes:]
+    return [
+        function.shuffle(*pair, half) for pair in zip(even, odd, strict=True) for half in halves
+    ]
+
+
+def _picked(function: Function, vectors: Sequence[Operand], positions: Sequence[int]) -> Operand:
+    """The elements at `positions` of the vectors laid end to end."""
+    lanes = vectors[0].lanes
+    first, *others = dict.fromkeys(position // lanes for position in positions)
+    result, picks = vectors[first], [position % lanes for position in positions]
+    for source in others:
+        picks = [
+            lanes + position % lanes if position // lanes == source else pick
+            for position, pick in zip(positions, picks, strict=True)
+        ]
+        result, picks = function.shuffle(result, vectors[source], picks), list(range(lanes))
+    return result if picks == list(range(lanes)) else function.shuffle(result, None, picks)

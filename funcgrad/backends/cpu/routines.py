@@ -1,0 +1,223 @@
+"""Writes a whole routine as one native function: run(addresses of its arrays, status)."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from funcgrad.backends.cpu.arena import place_buffers
+from funcgrad.backends.cpu.assembly import Function, Operand, Variable, number
+from funcgrad.backends.cpu.evaluator import Evaluator, Lanes
+from funcgrad.backends.cpu.frame import POLL_INTERVAL, Frame, Unit
+from funcgrad.backends.cpu.kernels import chunk_bounds, lanes_below, write_kernel
+from funcgrad.backends.cpu.schedule import Nest, chunk_count, lane_count, scheduled
+from funcgrad.backends.cpu.timing import Timing, expected_steps
+from funcgrad.backends.cpu.writes import write_body
+from funcgrad.compiler.memory_plan import MemoryPlan
+from funcgrad.loopir.expression import Expr, is_constant
+from funcgrad.loopir.statements import (
+    Assign,
+    Block,
+    Call,
+    Check,
+    For,
+    Kernel,
+    Move,
+    Pointer,
+    Reference,
+    Routine,
+    Statement,
+    Store,
+    Switch,
+    all_expressions,
+    all_statements,
+    reads,
+    writes,
+)
+
+ENTRY = "run"
+# Letting go of the GIL is not worth it for a shorter program.
+_FEWEST_CYCLES_WITHOUT_THE_GIL = 5000
+# With fewer steps than this, threads and lanes are better used inside each step.
+_FEWEST_PARALLEL_STEPS = 4
+
+
+def write_routine(routine: Routine) -> Unit:
+    body, unit = scheduled(routine.body), Unit()
+    frame, plan, timing = Frame(unit), MemoryPlan(body), Timing()
+    function = frame.function
+    addresses, frame.status = function.parameter("ptr"), function.parameter("ptr")
+    for position, buffer in enumerate([*routine.inputs, *routine.outputs]):
+        frame.places[buffer] = function.load(function.offset(addresses, "ptr", position), "ptr")
+    has_loops = any(isinstance(statement, For) for statement in all_statements(body))
+    if has_loops or timing.of_block(body) > _FEWEST_CYCLES_WITHOUT_THE_GIL:
+        state = function.call("python.PyEval_SaveThread", [], "ptr")
+        frame.at_exit("python.PyEval_RestoreThread", state)
+    place_buffers(frame, plan, plan.slots)
+    _BlockWriter(frame, plan, timing).write(body)
+    frame.finish(ENTRY, exported=True)
+    return unit
+
+
+@dataclass
+class _BlockWriter:
+    """With several lanes, each runs its own step of an independent loop, under a mask."""
+
+    frame: Frame
+    plan: MemoryPlan
+    timing: Timing
+    lanes: Lanes = dataclasses.field(default_factory=Lanes)
+    # How often the block is expected to run in one call, and whether threads are already at work.
+    repeats: float = 1
+    on_threads: bool = False
+
+    @property
+    def function(self) -> Function:
+        return self.frame.function
+
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.frame, self.lanes)
+
+    def masked(self, mask: Operand | None) -> _BlockWriter:
+        return dataclasses.replace(self, lanes=self.lanes._replace(mask=mask))
+
+    def write(self, block: Block) -> None:
+        for statement in block:
+            match statement:
+                case Assign():
+                    self._assign(statement)
+                case Nest():
+                    write_kernel(self.frame, statement, self.repeats)
+                case Kernel():
+                    write_body(self.frame, self.evaluator(), statement.body)
+                case Store() | Check():
+                    write_body(self.frame, self.evaluator(), [statement])
+                case For():
+                    self._for(statement)
+                case Switch():
+                    self._switch(statement)
+                case Move():
+                    self._move(statement)
+                case Call():
+                    self._call(statement)
+                case _:
+                    raise AssertionError(statement)
+
+    def _assign(self, assign: Assign) -> None:
+        values = list(map(self.evaluator(), assign.values))
+        for register, value in zip(assign.registers, values, strict=True):
+            if register.op == "variable":
+                self.frame.places[register] = value
+            else:
+                self._set(register, self.function.splat(value, self.lanes.count))
+
+    def _set(self, register: Expr, value: Operand) -> None:
+        if register not in self.frame.places:
+            self.frame.places[register] = Variable(self.function, value, initialise=False)
+        variable, mask = self.frame.places[register], self.lanes.mask
+        assert isinstance(variable, Variable)
+        variable.set(value if mask is None else self.function.select(mask, value, variable.get()))
+
+    def _for(self, loop: For) -> None:
+        inner = dataclasses.replace(self, repeats=self.repeats * expected_steps(loop))
+        is_parallel = loop.independent and loop.count.op == "constant" and self.lanes.count == 1
+        if is_parallel and loop.count.data >= _FEWEST_PARALLEL_STEPS:
+            inner._in_parallel(loop)
+        else:
+            inner._in_sequence(loop)
+
+    def _in_sequence(self, loop: For) -> None:
+        function, count = self.function, self.evaluator()(loop.count)
+        step = Variable(function, number(0))
+        with function.forever() as done:
+            position = self.frame.places[loop.step] = step.get()
+            # A lane that has stopped changes nothing, so its test stays false.
+            goes_on = function.compare("slt", *function.aligned(position, count))
+            if not is_constant(loop.condition, True):
+                goes_on = function.binary(
+                    "and", *function.aligned(goes_on, self.evaluator()(loop.condition))
+                )
+            mask = self.lanes.mask
+            if goes_on.lanes > 1:
+                mask = goes_on = function.both(goes_on, mask) or goes_on
+            function.jump_if(function.binary("xor", function.any(goes_on), 1), done)
+            self.masked(mask).write(loop.body)
+            step.set(function.binary("add", position, 1))
+            self._poll(loop)
+
+    def _poll(self, loop: For) -> None:
+        cycles = self.timing.of_block(loop.body)
+        if loop.count.high * cycles > POLL_INTERVAL:
+            self.frame.spend(cycles)
+
+    def _in_parallel(self, loop: For) -> None:
+        count, private = loop.count.data, self.plan.local_to(loop)
+        in_lanes = not private and all(map(_suits_lanes, all_statements(loop.body)))
+        lanes = lane_count(all_expressions(loop.body), count) if in_lanes else 1
+        steps = math.ceil(count / lanes)
+        cycles = steps * self.timing.of_block(loop.body)
+        chunks = 1 if self.on_threads else chunk_count(cycles, steps)
+        if chunks == 1:
+            self._steps(loop, lanes, chunks)
+            return
+        written = writes([loop])
+        own = {*private, *(each for each in written if isinstance(each, Expr))}
+        shared = [each for each in reads([loop]) | written if each not in own]
+        with self.frame.outlined("loop", shared, chunks) as frame:
+            place_buffers(frame, self.plan, private)
+            dataclasses.replace(self, frame=frame, on_threads=True)._steps(loop, lanes, chunks)
+
+    def _steps(self, loop: For, lanes: int, chunks: int) -> None:
+        count = loop.count.data
+        bounds = chunk_bounds(self.frame, count, lanes, chunks)
+        with self.function.counting(*bounds, lanes) as position:
+            self.frame.places[loop.step] = position
+            mask = lanes_below(self.function, position, count, lanes)
+            spread = Lanes(lanes, loop.step, mask) if lanes > 1 else Lanes()
+            dataclasses.replace(self, lanes=spread).write(loop.body)
+            self._poll(loop)
+
+    def _switch(self, switch: Switch) -> None:
+        function, index = self.function, self.evaluator()(switch.index)
+        if index.lanes == 1:
+            for position in function.cases(index, len(switch.branches)):
+                self.write(switch.branches[position])
+            return
+        for position, block in enumerate(switch.branches):
+            mask = function.both(function.compare("eq", index, position), self.lanes.mask)
+            with function.when(mask and function.any(mask)):
+                self.masked(mask).write(block)
+
+    def _move(self, move: Move) -> None:
+        target, source = self.frame.read(move.target), self.frame.read(move.source)
+        if move in self.plan.swaps:
+            for buffer, address in ((move.target, source), (move.source, target)):
+                place = self.frame.places[buffer]
+                assert isinstance(place, Variable)
+                place.set(address)
+        else:
+            arguments = [target, source, number(move.source.nbytes), number(False, "i1")]
+            self.function.call("llvm.memcpy.p0.p0.i64", arguments)
+
+    def _call(self, call: Call) -> None:
+        evaluate = self.evaluator()
+        self.function.call(call.symbol, [_argument(evaluate, each) for each in call.arguments])
+
+
+def _argument(evaluate: Evaluator, argument: Expr | Pointer | Reference) -> Operand:
+    if isinstance(argument, Pointer):
+        return evaluate.address(argument.buffer, argument.offset).pointer
+    if not isinstance(argument, Reference):
+        return evaluate(argument)
+    function, values = evaluate.function, list(map(evaluate, argument.values))
+    slot = function.slot(f"[{len(values)} x {values[0].type}]")
+    for position, value in enumerate(values):
+        function.store(value, function.offset(slot, value.element, position))
+    return slot
+
+
+def _suits_lanes(statement: Statement) -> bool:
+    if isinstance(statement, Kernel):
+        return not statement.extents
+    return isinstance(statement, Assign | Store | Check | For | Switch)

@@ -1,0 +1,173 @@
+"""Decides for each kernel the order of its loops, its vector axis and its division into chunks.
+
+The number of chunks depends on the kernel alone, never on the number of threads, so a reduction
+adds in the same order however many there are.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from funcgrad.backends.cpu.costs import KernelCosts, LoopOrder
+from funcgrad.backends.cpu.machine import host
+from funcgrad.loopir.expression import (
+    Expr,
+    Substitution,
+    affine_terms,
+    boolean,
+    constant,
+    load,
+    loop_index,
+)
+from funcgrad.loopir.statements import (
+    Block,
+    Buffer,
+    Kernel,
+    Reduce,
+    Scatter,
+    Statement,
+    Store,
+    all_expressions,
+    identity,
+)
+
+# Handing out a shorter chunk costs more than a second thread saves.
+_FEWEST_CYCLES_IN_A_CHUNK = 6000
+_MOST_CHUNKS = 64
+_CACHE_LINE = 64
+
+
+@dataclass(eq=False)
+class Nest(Kernel):
+    """A kernel with its schedule. Its reductions expect their buffers filled, unless `is_whole`."""
+
+    order: LoopOrder
+    chunks: int
+    costs: KernelCosts
+
+    @property
+    def chunk_index(self) -> Expr:
+        return loop_index(-1, self.chunks)
+
+    @property
+    def cycles(self) -> float:
+        return self.costs.cycles(self.order)
+
+    def depth_of(self, reduction: Reduce) -> int:
+        """The loops below this depth are all reduced, so their running total is a register."""
+        return self.order.depth_of(self.costs.axes_of(reduction.offset))
+
+    def is_whole(self, reduction: Reduce) -> bool:
+        """Whether that register sees every value of its element."""
+        kept = self.costs.axes_of(reduction.offset)
+        return kept.issuperset(self.order.axes[: self.depth_of(reduction)])
+
+
+def scheduled(block: Block) -> Block:
+    result: Block = []
+    for statement in block:
+        if isinstance(statement, Kernel):
+            result += _scheduled_kernel(statement) if statement.extents else [statement]
+        else:
+            for nested in statement.blocks():
+                nested[:] = scheduled(nested)
+            result.append(statement)
+    return result
+
+
+def chunk_count(cycles: float, steps: int) -> int:
+    affordable = min(int(cycles // _FEWEST_CYCLES_IN_A_CHUNK), _MOST_CHUNKS)
+    # A power of two divides evenly among the usual numbers of threads.
+    return min(steps, 1 << max(affordable.bit_length() - 1, 0))
+
+
+def lane_count(expressions: Iterable[Expr], extent: int) -> int:
+    sizes = [e.dtype.itemsize for e in expressions if e.dtype.kind == "f" or e.op == "load"]
+    widest = host().vector_bytes // max([4, *sizes] if sizes else [8])
+    return min(widest, 1 << (extent - 1).bit_length())
+
+
+def _scheduled_kernel(kernel: Kernel) -> Block:
+    kernel = _with_merged_loops(kernel)
+    costs = KernelCosts(kernel)
+    order = min(_loop_orders(kernel, costs), key=costs.cycles)
+    reductions = [statement for statement in kernel.body if isinstance(statement, Reduce)]
+    shared = {r.buffer: r for r in reductions if order.axes[0] not in costs.axes_of(r.offset)}
+    chunks = 1
+    if not any(isinstance(statement, Scatter) for statement in kernel.body):
+        # Each chunk has its own copy of the shared results, which must stay a small part of it.
+        copied = sum(buffer.size for buffer in shared)
+        cycles = costs.cycles(order) / max(1, 4 * copied / _FEWEST_CYCLES_IN_A_CHUNK)
+        chunks = chunk_count(cycles, costs.iterations(order, 1))
+    nest = Nest(kernel.extents, kernel.body, order, chunks, costs)
+    after = [_with_partial_results(nest, each) for each in shared.values()] if chunks > 1 else []
+    unfinished = {r.buffer: r for r in nest.body if isinstance(r, Reduce) and not nest.is_whole(r)}
+    return [*scheduled(list(map(_filling, unfinished.values()))), nest, *scheduled(after)]
+
+
+def _filling(reduction: Reduce) -> Statement:
+    buffer = reduction.buffer
+    start = constant(identity(reduction.operation, buffer.dtype), buffer.dtype)
+    return Kernel((buffer.size,), [Store(buffer, loop_index(0, buffer.size), start, boolean(True))])
+
+
+def _with_partial_results(nest: Nest, reduction: Reduce) -> Statement:
+    """Give each chunk its own row of results, and return the kernel that combines the rows."""
+    target, always = reduction.buffer, boolean(True)
+    line = 1 if nest.is_whole(reduction) else _CACHE_LINE // target.dtype.itemsize
+    stride = math.ceil(target.size / line) * line
+    rows = Buffer(target.dtype, nest.chunks * stride)
+    nest.body = [
+        dataclasses.replace(each, buffer=rows, offset=each.offset + nest.chunk_index * stride)
+        if isinstance(each, Reduce) and each.buffer is target
+        else each
+        for each in nest.body
+    ]
+    row, column = loop_index(0, nest.chunks), loop_index(1, target.size)
+    partial = load(rows, row * stride + column, always)
+    total = Reduce(target, column, partial, always, reduction.operation)
+    return Kernel((nest.chunks, target.size), [total])
+
+
+def _loop_orders(kernel: Kernel, costs: KernelCosts) -> Iterator[LoopOrder]:
+    """The candidates, the most natural first."""
+    natural = list(range(len(kernel.extents)))
+
+    def reach(axis: int) -> float:
+        strides = [abs(access.strides[axis] or 0) for access in costs.accesses]
+        return sum(map(math.log2, filter(None, strides))) / max(sum(map(bool, strides)), 1)
+
+    kept_sets = dict.fromkeys(costs.axes_of(r.offset) for r in kernel.body if isinstance(r, Reduce))
+    expressions = list(all_expressions(kernel.body))
+    for axis in reversed(natural):
+        lanes = lane_count(expressions, kernel.extents[axis])
+        for base in (natural, sorted(natural, key=reach, reverse=True)):
+            last = [*(other for other in base if other != axis), axis]
+            yield LoopOrder(tuple(last), axis, lanes)
+            for kept in kept_sets:
+                yield LoopOrder(tuple(sorted(last, key=lambda a: a not in kept)), axis, lanes)
+
+
+def _with_merged_loops(kernel: Kernel) -> Kernel:
+    """Two loops that only ever appear as `outer * extent + inner` become one long loop."""
+    for outer in reversed(range(len(kernel.extents) - 1)):
+        indices, extents = kernel.indices, list(kernel.extents)
+        first, second = indices[outer : outer + 2]
+        forms = _index_forms(kernel)
+        if all(form.get(first, 0) == form.get(second, 0) * extents[outer + 1] for form in forms):
+            extents[outer : outer + 2] = [extents[outer] * extents[outer + 1]]
+            new = [loop_index(*loop) for loop in enumerate(extents)]
+            new.insert(outer, constant(0))
+            change = Substitution(dict(zip(indices, new, strict=True)))
+            kernel = Kernel(tuple(extents), [each.rewritten(change) for each in kernel.body])
+    return kernel
+
+
+def _index_forms(kernel: Kernel) -> Iterator[dict[Expr, int]]:
+    """Each linear form in which the body uses the loops' indices."""
+    used = [root for statement in kernel.body for root in statement.expressions()]
+    used += [arg for e in all_expressions(kernel.body) if e.op != "affine" for arg in e.args]
+    return (affine_terms(each)[0] for each in used if each.op in ("affine", "index"))

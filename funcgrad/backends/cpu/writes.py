@@ -1,0 +1,110 @@
+"""The stores, scatters and checks of one iteration of a kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from funcgrad.backends.cpu import arithmetic, memory
+from funcgrad.backends.cpu.assembly import Function, Operand, number
+from funcgrad.backends.cpu.evaluator import Evaluator
+from funcgrad.backends.cpu.frame import Frame
+from funcgrad.core.types import BOOL
+from funcgrad.loopir.expression import Expr, is_constant
+from funcgrad.loopir.statements import Block, Buffer, Check, Scatter, Store, Write
+
+
+def write_body(frame: Frame, evaluate: Evaluator, body: Block) -> None:
+    """Emit all of `body` but its reductions."""
+    for statement in body:
+        if isinstance(statement, Check):
+            _check(frame, evaluate, statement)
+    writes = [statement for statement in body if isinstance(statement, Store | Scatter)]
+    for write in writes:
+        for expression in [write.value, write.guard, *evaluate.terms(write.offset)]:
+            evaluate(expression)
+    write_stores(evaluate, [(w, evaluate.vector(w.value)) for w in writes if isinstance(w, Store)])
+    _scatter(evaluate, [write for write in writes if isinstance(write, Scatter)])
+
+
+def _check(frame: Frame, evaluate: Evaluator, check: Check) -> None:
+    function = frame.function
+    failing = evaluate.mask(~check.condition) or number(True, "i1")
+    with function.when(function.rarely(function.any(failing))):
+        culprit = evaluate.nested()(check.culprit)
+        if culprit.lanes > 1:
+            bits = function.as_bits(function.splat(failing, culprit.lanes))
+            culprit = function.lane(culprit, function.intrinsic("cttz", bits, number(False, "i1")))
+        frame.fail(check.failure, culprit)
+
+
+def _for_memory(function: Function, value: Operand) -> Operand:
+    return function.convert("zext", value, "i8") if value.element == "i1" else value
+
+
+def write_stores(evaluate: Evaluator, stores: Sequence[tuple[Write, Operand]]) -> None:
+    """Stores that together fill neighbouring records are shuffled into whole vectors."""
+    function = evaluate.function
+    records: defaultdict[tuple[Buffer, Expr], dict[int, tuple[Write, Operand]]] = defaultdict(dict)
+    single = []
+    for write, value in stores:
+        field = evaluate.field_in_record(write.buffer, write.offset, write.guard)
+        if field is None:
+            single.append((write, value))
+        else:
+            records[write.buffer, write.offset - field][field] = write, value
+    for start, fields in records.items():
+        address = evaluate.address(*start)
+        if len(fields) == abs(address.stride):
+            values = [_for_memory(function, fields[field][1]) for field in sorted(fields)]
+            memory.store_interleaved(function, address, values)
+        else:
+            single += fields.values()
+    for write, value in single:
+        address = evaluate.address(write.buffer, write.offset)
+        if value.lanes == 1:
+            mask = None if is_constant(write.guard, True) else evaluate(write.guard)
+        else:
+            mask = evaluate.mask(write.guard)
+        memory.store(function, address, _for_memory(function, value), mask)
+
+
+def _scatter(evaluate: Evaluator, scatters: Sequence[Scatter]) -> None:
+    """One lane after another, since lanes may collide."""
+    if not scatters:
+        return
+    function, lanes = evaluate.function, evaluate.lanes
+    needed = dict.fromkeys(each for scatter in scatters for each in scatter.expressions())
+    spilled = {expression: _spilled(function, evaluate(expression)) for expression in needed}
+    buffers = {scatter.buffer: evaluate.scope.read(scatter.buffer) for scatter in scatters}
+    with function.each_lane(lanes.count, lanes.mask) as lane:
+
+        def of_lane(expression: Expr) -> Operand:
+            value = spilled[expression]
+            if value.element == "ptr":
+                element = "i8" if expression.dtype == BOOL else evaluate(expression).element
+                return function.load(function.offset(value, element, lane), element)
+            return value
+
+        for scatter in scatters:
+            guard = None if is_constant(scatter.guard, True) else of_lane(scatter.guard)
+            with function.when(guard and function.compare("ne", guard, 0)):
+                value = of_lane(scatter.value)
+                pointer = function.offset(
+                    buffers[scatter.buffer], value.element, of_lane(scatter.offset)
+                )
+                if scatter.operation != "set":
+                    old = function.load(pointer, value.element)
+                    dtype = scatter.buffer.dtype
+                    value = arithmetic.operate(function, scatter.operation, dtype, old, value)
+                function.store(value, pointer)
+
+
+def _spilled(function: Function, value: Operand) -> Operand:
+    """A scalar as it is, and for a vector the address of a copy, which lanes can index."""
+    value = _for_memory(function, value)
+    if value.lanes == 1:
+        return value
+    slot = function.slot(value.type)
+    function.store(value, slot)
+    return slot
