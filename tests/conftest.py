@@ -1,0 +1,20 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["eager", "jit"])
+def run(request):
+    """run(f, *args) calls f on funcgrad arrays, either directly or compiled."""
+
+    def call(f, *args):
+        return (fg.jit(f) if request.param == "jit" else f)(*[fnp.asarray(a) for a in args])
+
+    return call

@@ -1,0 +1,58 @@
+"""Plain NumPy code traces, and NumPy treats a concrete Array as an ndarray."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from tests.support import assert_matches, jacobian_by_differences, sample
+
+MATRIX = sample((3, 3)) + 4 * np.eye(3)
+PLAIN_NUMPY = {
+    "ufuncs": lambda x: np.hypot(np.sin(x), 2) * np.float32(3),
+    "ndarray operators": lambda x: MATRIX @ x + MATRIX[0] / x - (MATRIX[1] > x),
+    "functions": lambda x: np.concatenate([np.roll(x, 1), np.zeros(2), [np.sum(x, axis=0)]]),
+    "ufunc methods": lambda x: np.add.reduce(np.multiply.outer(x, x)),
+    "like": lambda x: np.ones_like(x) * x + np.ndim(x) + np.shape(x)[0] + np.size(x),
+    "linalg": lambda x: np.linalg.solve(MATRIX, x) * np.linalg.norm(x),
+    "fft": lambda x: np.fft.fft(x).imag,
+    "array of scalars": lambda x: np.array([x[0] * x[1], 1.0, -x[2]]),
+    "array of rows": lambda x: np.array([[x[0], 0], [1, x[1]]]) @ x[:2] + 1,
+    "functions of such an array": lambda x: np.exp(np.array([x[0], x[1]])) / np.array([x[2], 2]),
+    "asarray": lambda x: np.asarray(x) ** 2,
+    "unpacking": lambda x: np.dot([x[0], 2.0, sum(x)], x),
+    "scipy.special": lambda x: scipy.special.erf(x) + scipy.special.digamma(3 + x),
+}
+
+
+@pytest.mark.parametrize("name", PLAIN_NUMPY)
+def test_plain_numpy_code_traces(name):
+    f, x = PLAIN_NUMPY[name], np.array([0.3, -0.7, 1.1])
+    assert_matches(fg.jit(f)(x), f(x))
+    assert_matches(fg.vmap(f)(np.stack([x, 2 * x])), np.stack([f(x), f(2 * x)]))
+    assert_matches(fg.jacrev(f)(x), jacobian_by_differences(f, x), 1e-8, 1e-8)
+
+
+def test_numpy_gives_ndarrays_for_a_concrete_array():
+    x = fnp.arange(4.0)
+    for result in (np.sin(x), np.cumsum(x), np.zeros_like(x), np.stack([x, x]), np.sort(a=x)):
+        assert type(result) is np.ndarray
+        result[0] = 9
+    assert type(np.sum(x)) is np.float64
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_an_ndarray_operator_with_an_array_gives_an_array():
+    x = fnp.ones(3)
+    for result in (np.ones(3) * x, MATRIX @ x, np.float64(2) - x, np.ones(3) < x):
+        assert isinstance(result, fg.Array)
+
+
+def test_other_types_get_their_turn_at_an_operator():
+    class Other:
+        def __radd__(self, left):
+            return "handled"
+
+    assert fnp.ones(2) + Other() == "handled"
+    assert (fnp.ones(2) == None) is False  # noqa: E711
