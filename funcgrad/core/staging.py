@@ -18,7 +18,7 @@ class StagedTracer(Tracer):
     __slots__ = ("_source", "variable")
 
     def __init__(self, trace: Trace, variable: Var, source: Source):
-        self.trace = trace
+        self.owner = trace
         self.variable = variable
         self.type = variable.type
         self.weak_type = False
@@ -43,7 +43,7 @@ class StagingTrace(Trace):
         return StagedTracer(self, self.inputs[-1], self.source)
 
     def atom(self, value: Array) -> Atom:
-        if isinstance(value, StagedTracer) and value.trace is self:
+        if isinstance(value, StagedTracer) and value.owner is self:
             return value.variable
         key = id(value._value if isinstance(value, Concrete) else value)
         if key not in self._outside:

@@ -146,7 +146,7 @@ class Trace:
         raise NotImplementedError
 
     def owns(self, value: Array) -> bool:
-        return isinstance(value, Tracer) and value.trace is self
+        return isinstance(value, Tracer) and value.owner is self
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)

@@ -25,11 +25,11 @@ _LARGEST_OBJECT_ARRAY = 64
 
 
 class Tracer(Array):
-    """A value that a transform is following. `trace` is the `Trace` that owns it."""
+    """A value that a transform is following. `owner` is its `Trace`."""
 
-    __slots__ = ("_indexed_at", "trace", "type")
+    __slots__ = ("_indexed_at", "owner", "type")
 
-    trace: Any
+    owner: Any
 
     def known_value(self) -> Concrete | None:
         """The numbers behind this value, if the transform has them."""
@@ -37,7 +37,7 @@ class Tracer(Array):
 
     def origin(self) -> Source:
         """The line that made this value, or failing that the line that began its transform."""
-        return self.trace.source  # type: ignore[no-any-return]
+        return self.owner.source  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"Traced<{self.type}>"
@@ -46,9 +46,9 @@ class Tracer(Array):
         return self
 
     def _refuse(self, error: type[ConcretizationTypeError], what: str, fix: str) -> NoReturn:
-        if self.trace.finished:
+        if self.owner.finished:
             raise escaped_tracer_error(self)
-        why = f"The value is being traced by {self.trace.name} and comes from {self.origin()}"
+        why = f"The value is being traced by {self.owner.name} and comes from {self.origin()}"
         raise error(what.format(self.type), why=why, fix=fix)
 
     def __bool__(self) -> bool:
@@ -98,7 +98,7 @@ class Tracer(Array):
         if getattr(self, "_indexed_at", None) == _calling_instruction():
             self.__index__()
         numeric = dtype is not None and np.dtype(dtype) != object
-        if numeric or self.size > _LARGEST_OBJECT_ARRAY or self.trace.finished:
+        if numeric or self.size > _LARGEST_OBJECT_ARRAY or self.owner.finished:
             self._refuse(
                 TracerArrayConversionError,
                 "A traced {} cannot become a NumPy array or be stored in one.",
@@ -118,7 +118,7 @@ def _calling_instruction() -> Hashable:
 
 def escaped_tracer_error(tracer: Tracer) -> UnexpectedTracerError:
     return UnexpectedTracerError(
-        f"A traced {tracer.type} escaped from {tracer.trace.name} and was used outside it.",
+        f"A traced {tracer.type} escaped from {tracer.owner.name} and was used outside it.",
         why=f"It comes from {tracer.origin()}",
         fix="Return the value from the transformed function instead of saving it in a global, a "
         "list or an attribute, and pass it to a custom derivative rule as an argument.",

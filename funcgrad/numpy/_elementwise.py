@@ -145,12 +145,33 @@ def _elementary(name: str) -> ufunc:
     return ufunc(getattr(ops, name), promote_inexact, name, 1)
 
 
-sqrt, cbrt, exp, exp2, expm1 = map(_elementary, ("sqrt", "cbrt", "exp", "exp2", "expm1"))
-log, log2, log10, log1p = map(_elementary, ("log", "log2", "log10", "log1p"))
+sqrt, cbrt, exp, expm1 = map(_elementary, ("sqrt", "cbrt", "exp", "expm1"))
+log, log1p = map(_elementary, ("log", "log1p"))
 sin, cos, tan, sinh, cosh, tanh = map(_elementary, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
 arcsin, arccos, arctan = asin, acos, atan = [*map(_elementary, ("arcsin", "arccos", "arctan"))]
 arcsinh, arccosh, arctanh = map(_elementary, ("arcsinh", "arccosh", "arctanh"))
 asinh, acosh, atanh = arcsinh, arccosh, arctanh
+
+
+@elementwise(promote_inexact)
+def exp2(x: Array) -> Array:
+    return ops.exp(x * math.log(2)) if x.dtype.kind == "c" else ops.exp2(x)
+
+
+@elementwise(promote_inexact)
+def log2(x: Array) -> Array:
+    return _logarithm(x, 2) if x.dtype.kind == "c" else ops.log2(x)
+
+
+@elementwise(promote_inexact)
+def log10(x: Array) -> Array:
+    return _logarithm(x, 10) if x.dtype.kind == "c" else ops.log10(x)
+
+
+def _logarithm(z: Array, base: int) -> Array:
+    # By parts, since complex division would turn the logarithm of zero into NaN.
+    natural = ops.log(z)
+    return ops.make_complex(ops.real(natural) / math.log(base), ops.imag(natural) / math.log(base))
 
 
 def _rounding(name: str) -> ufunc:

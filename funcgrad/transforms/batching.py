@@ -19,7 +19,7 @@ class BatchTracer(Tracer):
     __slots__ = ("rows",)
 
     def __init__(self, trace: Trace, rows: Array):
-        self.trace = trace
+        self.owner = trace
         self.rows = rows
         self.type = rows.type.row()
         self.weak_type = False

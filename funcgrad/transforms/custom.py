@@ -30,7 +30,7 @@ _CLOSURE_DEPTH = 3
 def _tracers_in(value: Any, depth: int = _CLOSURE_DEPTH) -> Iterator[Tracer]:
     """The live tracers in a tree, and in the closures of the functions in it."""
     for leaf in tree.leaves(value):
-        if isinstance(leaf, Tracer) and not leaf.trace.finished:
+        if isinstance(leaf, Tracer) and not leaf.owner.finished:
             yield leaf
         elif depth and isinstance(leaf, functools.partial):
             yield from _tracers_in((leaf.func, leaf.args, leaf.keywords), depth - 1)

@@ -20,7 +20,7 @@ class JVPTracer(Tracer):
 
     def __init__(self, trace: Trace, primal: Array, tangent: Array):
         assert primal.type == tangent.type, (primal.type, tangent.type)
-        self.trace = trace
+        self.owner = trace
         self.primal = primal
         self.tangent = tangent
         self.type = primal.type
@@ -63,7 +63,7 @@ class JVPTrace(Trace):
         primals: list[Array] = []
         tangents: list[Tangent] = []
         for value in values:
-            if isinstance(value, JVPTracer) and value.trace is self:
+            if isinstance(value, JVPTracer) and value.owner is self:
                 primals.append(value.primal)
                 tangents.append(value.tangent)
             else:
