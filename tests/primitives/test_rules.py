@@ -18,7 +18,7 @@ from funcgrad.test_util import check_grads
 from tests.support import assert_matches, in_python, sample
 
 # The families whose primitives are tested through the functions that are built on them.
-TESTED_ELSEWHERE = ("correlation", "cumulative", "fourier", "radix_sort", "sorting")
+TESTED_ELSEWHERE = ("correlation", "cumulative", "fourier", "linalg", "radix_sort", "sorting")
 # Longer than a vector of floats, and not a multiple of its width.
 SHAPE = (2, 19)
 
@@ -227,7 +227,7 @@ def test_compiled_derivatives(case):
 def defined_primitives():
     for package in (ops, importlib.import_module("funcgrad.transforms")):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if module.name.rpartition(".")[2] not in TESTED_ELSEWHERE and not module.ispkg:
+            if module.name.split(".")[2] not in TESTED_ELSEWHERE and not module.ispkg:
                 members = vars(importlib.import_module(module.name)).values()
                 yield from (member.name for member in members if isinstance(member, Primitive))
 
