@@ -151,7 +151,7 @@ def _search(subscripts: str, shapes: Sequence[Shape], optimize: Any) -> tuple[An
 
     if isinstance(optimize, list) and optimize[:1] == ["einsum_path"]:
         optimize = optimize[1:]
-    return opt_einsum.contract_path(subscripts, *shapes, shapes=True, optimize=optimize)  # type: ignore[no-any-return]
+    return opt_einsum.contract_path(subscripts, *shapes, shapes=True, optimize=optimize)
 
 
 def _path(terms: Sequence[_Term], output: str, optimize: Any) -> Sequence[Axes]:
@@ -159,7 +159,7 @@ def _path(terms: Sequence[_Term], output: str, optimize: Any) -> Sequence[Axes]:
     if len(terms) < 3 or optimize is False:
         return [tuple(range(len(terms)))]
     subscripts = ",".join(term.labels for term in terms) + "->" + output
-    return _search(subscripts, [term.array.shape for term in terms], optimize)[0]  # type: ignore[no-any-return]
+    return _search(subscripts, [term.array.shape for term in terms], optimize)[0]
 
 
 def einsum(

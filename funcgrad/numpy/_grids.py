@@ -94,7 +94,7 @@ def _points(span: slice) -> Array:
     """The points that a slice stands for. An imaginary step is a count, with the stop included."""
     start = 0 if span.start is None else span.start
     if isinstance(span.step, complex | np.complexfloating):
-        return fnp.linspace(start, span.stop, int(abs(span.step)))  # type: ignore[no-any-return]
+        return fnp.linspace(start, span.stop, int(abs(complex(span.step))))
     return fnp.arange(start, span.stop, 1 if span.step is None else span.step)
 
 

@@ -121,7 +121,7 @@ def histogramdd(
         points = fnp.column_stack([sample])
     check_ndim(points, "The sample", 2, 2)
     columns = fnp.unstack(points, axis=1)
-    all_bins = bins if np.iterable(bins) else [bins] * len(columns)
+    all_bins = list(bins) if np.iterable(bins) else [bins] * len(columns)
     ranges = [None] * len(columns) if range is None else range
     if not len(all_bins) == len(ranges) == len(columns):
         raise ArgumentError(f"bins and range need an entry for each of {len(columns)} coordinates.")
@@ -138,7 +138,7 @@ def histogram2d(
     weights: Any = None,
 ) -> tuple[Array, Array, Array]:
     """The histogram of the points (x, y), and the edges along each axis."""
-    if np.iterable(bins) and len(bins) != 2:
+    if np.iterable(bins) and len(list(bins)) != 2:
         bins = [bins, bins]
     totals, edges = histogramdd([x, y], bins, range, density, weights)
     return totals, edges[0], edges[1]

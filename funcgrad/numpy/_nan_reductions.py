@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
 from funcgrad.core.types import is_inexact
+from funcgrad.numpy import _reductions
+from funcgrad.numpy._calculus import cumprod, cumsum
 from funcgrad.numpy._known import provided
 from funcgrad.numpy._promotion import as_strong
-from funcgrad.numpy._statistics import Axis
+from funcgrad.numpy._statistics import Axis, std, var
 
 __all__ = [
     "nanargmax",
@@ -39,28 +42,29 @@ def _present(x: Array, where: Any) -> Array:
     return ~fnp.isnan(x) if where is None else fnp.logical_and(~fnp.isnan(x), where)
 
 
-def _named(name: str, function: Function) -> Function:
-    function.__name__ = function.__qualname__ = f"nan{name}"
-    function.__doc__ = f"`{name}` of the elements that are not NaN."
+def _named(plain: Function, function: Function) -> Function:
+    functools.update_wrapper(function, plain, assigned=())  # For its signature.
+    function.__name__ = function.__qualname__ = f"nan{plain.__name__}"
+    function.__doc__ = f"`{plain.__name__}` of the elements that are not NaN."
     return function
 
 
-def _with_neutral(name: str, neutral: float) -> Function:
+def _with_neutral(plain: Function, neutral: float) -> Function:
     def function(a: Any, *args: Any, **kwargs: Any) -> Array:
-        return getattr(fnp, name)(_replaced(a, neutral), *args, **kwargs)  # type: ignore[no-any-return]
+        return plain(_replaced(a, neutral), *args, **kwargs)
 
-    return _named(name, function)
+    return _named(plain, function)
 
 
-def _with_mask(name: str) -> Function:
+def _with_mask(plain: Function) -> Function:
     def function(a: Any, *args: Any, where: Any = None, **kwargs: Any) -> Array:
         x = as_strong(a)
-        return getattr(fnp, name)(x, *args, where=_present(x, where), **kwargs)  # type: ignore[no-any-return]
+        return plain(x, *args, where=_present(x, where), **kwargs)
 
-    return _named(name, function)
+    return _named(plain, function)
 
 
-def _extreme(name: str, neutral: float) -> Function:
+def _extreme(plain: Function, neutral: float) -> Function:
     def function(
         a: Any,
         axis: Axis = None,
@@ -70,39 +74,37 @@ def _extreme(name: str, neutral: float) -> Function:
         where: Any = None,
     ) -> Array:
         x = as_strong(a)
-        result: Array = getattr(fnp, name)(
-            _replaced(x, neutral), axis, out, keepdims, initial, where
-        )
+        result = plain(_replaced(x, neutral), axis, out, keepdims, initial, where)
         if initial is not None or not is_inexact(x.dtype):
             return result
         return fnp.where(fnp.all(fnp.isnan(x), axis, keepdims=keepdims), math.nan, result)
 
-    return _named(name, function)
+    return _named(plain, function)
 
 
-def _position(name: str, neutral: float) -> Function:
+def _position(plain: Function, neutral: float) -> Function:
     def function(
         a: Any, axis: int | None = None, out: None = None, keepdims: bool = False
     ) -> Array:
         x = as_strong(a)
         return provided(
-            getattr(fnp, name)(_replaced(x, neutral), axis, out, keepdims),
+            plain(_replaced(x, neutral), axis, out, keepdims),
             ~fnp.all(fnp.isnan(x), axis),
-            f"nan{name} was given a slice that is all NaN.",
-            f"Replace the NaNs with where and use {name}, which always has an answer.",
+            f"nan{plain.__name__} was given a slice that is all NaN.",
+            f"Replace the NaNs with where and use {plain.__name__}, which always has an answer.",
         )
 
-    return _named(name, function)
+    return _named(plain, function)
 
 
-nansum = _with_neutral("sum", 0)
-nanprod = _with_neutral("prod", 1)
-nancumsum = _with_neutral("cumsum", 0)
-nancumprod = _with_neutral("cumprod", 1)
-nanmean = _with_mask("mean")
-nanvar = _with_mask("var")
-nanstd = _with_mask("std")
-nanmax = _extreme("max", -math.inf)
-nanmin = _extreme("min", math.inf)
-nanargmax = _position("argmax", -math.inf)
-nanargmin = _position("argmin", math.inf)
+nansum = _with_neutral(_reductions.sum, 0)
+nanprod = _with_neutral(_reductions.prod, 1)
+nancumsum = _with_neutral(cumsum, 0)
+nancumprod = _with_neutral(cumprod, 1)
+nanmean = _with_mask(_reductions.mean)
+nanvar = _with_mask(var)
+nanstd = _with_mask(std)
+nanmax = _extreme(_reductions.max, -math.inf)
+nanmin = _extreme(_reductions.min, math.inf)
+nanargmax = _position(_reductions.argmax, -math.inf)
+nanargmin = _position(_reductions.argmin, math.inf)

@@ -99,11 +99,20 @@ def _subscript_by_row(x: Array, indices: Any, axis: int) -> tuple[Array, ...]:
 
 
 def take_along_axis(
-    arr: Any, indices: Any, axis: int | None = -1, mode: str | None = None, fill_value: Any = None
+    arr: Any,
+    indices: Any,
+    axis: int | None = -1,
+    mode: str | None = None,
+    fill_value: Any = None,
+    *,
+    wrap_negative_indices: bool = True,
 ) -> Array:
     """From each row along `axis`, the elements at that row's `indices`."""
     x, axis = flat_or_along(arr, axis)
-    return x.at[_subscript_by_row(x, indices, axis)].get(mode=mode, fill_value=fill_value)
+    elements = x.at[_subscript_by_row(x, indices, axis)]
+    return elements.get(
+        mode=mode, fill_value=fill_value, wrap_negative_indices=wrap_negative_indices
+    )
 
 
 def put_along_axis(

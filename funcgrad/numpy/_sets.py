@@ -226,4 +226,4 @@ def union1d(ar1: Any, ar2: Any, *, size: int | None = None, fill_value: Any = No
     x, y = _operands(ar1, ar2)
     with eagerly_if_untraced(x, y):
         both = fnp.concatenate([x, y])
-    return unique(both, size=size, fill_value=fill_value)  # type: ignore[no-any-return]
+    return unique(both, size=size, fill_value=fill_value)

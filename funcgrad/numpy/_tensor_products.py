@@ -118,11 +118,11 @@ def cross(
     lengths = x.shape[-1], y.shape[-1]
     if not set(lengths) <= {2, 3}:
         raise ShapeError(f"cross needs vectors of length 2 or 3, not {lengths}.")
-    u, v = ([*fnp.unstack(each, axis=-1), 0] for each in (x, y))
+    u, v = ([*fnp.unstack(each, axis=-1), fnp.zeros((), x.dtype)] for each in (x, y))
 
-    def component(i: int, j: int) -> Any:
+    def component(i: int, j: int) -> Array:
         return u[i] * v[j] - u[j] * v[i]
 
     if lengths == (2, 2):
-        return component(0, 1)  # type: ignore[no-any-return]
+        return component(0, 1)
     return fnp.stack([component(1, 2), component(2, 0), component(0, 1)], axisc)

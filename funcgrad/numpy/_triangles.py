@@ -126,6 +126,5 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False, *, inplace: bool = True)
         columns = x.shape[1]
         flat = np.arange(0, x.size if wrap else min(x.size, columns**2), columns + 1)
     else:
-        diagonal = [np.asarray(index) for index in diag_indices_from(x)]
-        flat = np.ravel_multi_index(diagonal, x.shape)
+        flat = np.ravel_multi_index(tuple(map(np.asarray, diag_indices_from(x))), x.shape)
     return fnp.put(x, flat, val, inplace=False)

@@ -13,9 +13,9 @@ from tests.numpy.tables.case import COMPLEX, INTEGERS, MATRIX, SINGLE, call, usi
 
 # The functions of the array API standard, version 2025.12, with its two extensions.
 STANDARD = {
-    "numpy": """arange asarray empty empty_like eye from_dlpack full full_like linspace meshgrid ones
-        ones_like tril triu zeros zeros_like astype can_cast finfo iinfo isdtype result_type abs acos
-        acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_invert
+    "numpy": """arange asarray empty empty_like eye from_dlpack full full_like linspace meshgrid
+        ones ones_like tril triu zeros zeros_like astype can_cast finfo iinfo isdtype result_type
+        abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_invert
         bitwise_or bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh divide equal exp
         expm1 floor floor_divide greater greater_equal hypot imag isfinite isinf isnan less
         less_equal log log1p log2 log10 logaddexp logical_and logical_not logical_or logical_xor

@@ -138,7 +138,7 @@ POLYNOMIALS = [
     call.poly(WAVE),
     call.poly(SQUARE),
     call.poly(np.eye(3)),
-    call.roots([1, -3, 2, 0]).gives(np.array([2, 1, 0], complex)),
+    using("roots", lambda xp: xp.sort_complex(xp.roots([1, -3, 2, 0]))),
     call.roots(ints(0, 0, 5)).gives(np.zeros(0, complex)).untraceable(),
     call.roots(WAVE[:4]).untraceable(),
     call.roots(WAVE[:4], strip_zeros=False).gives(np.roots),

@@ -92,7 +92,8 @@ REDUCTIONS = [
         (MATRIX, dict(axis=0, mean=SHORT[None])),
     ),
     *_reductions(
-        "nansum nanprod nanmean nanvar nanstd nanmax nanmin nanmedian nancumsum nancumprod nanargmax nanargmin",
+        "nansum nanprod nanmean nanvar nanstd nanmax nanmin nanmedian "
+        "nancumsum nancumprod nanargmax nanargmin",
         (GAPS, {}),
         (GAPS, dict(axis=1)),
         (BYTES, dict(axis=0)),
