@@ -32,6 +32,8 @@ class Inputs:
         match kind:
             case "square" | "tall" | "wide":
                 return self.with_singular_values(n + 2 * (kind == "tall"), n + 2 * (kind == "wide"))
+            case "graded":
+                return self.make("tall") * self.rng.permutation(1 + np.arange(n)).astype(self.dtype)
             case "nearly square":
                 return self.with_singular_values(n, n + 1)
             case "positive":
@@ -112,7 +114,7 @@ CASES = {
     "qr tall": case(lambda lib, a: lib.np.qr(a), "tall"),
     "qr wide": case(lambda lib, a: lib.np.qr(a), "wide"),
     "qr complete": case(lambda lib, a: lib.np.qr(a, "complete"), "tall"),
-    "qr pivoted": case(lambda lib, a: lib.sp.qr(a, mode="economic", pivoting=True), "tall"),
+    "qr pivoted": case(lambda lib, a: lib.sp.qr(a, mode="economic", pivoting=True), "graded"),
     "eigh": case(lambda lib, a: projectors(*lib.np.eigh(a)), "positive"),
     "eigvalsh upper": case(lambda lib, a: lib.np.eigvalsh(a, "U"), "positive"),
     "eig": case(lambda lib, a: in_order(*lib.np.eig(a)), "square"),
@@ -174,3 +176,13 @@ def assert_close(got, want, tolerance, check_dtype=True):
         assert x.dtype == y.dtype or not check_dtype
         scale = max(1, np.abs(y[np.isfinite(y)]).max(initial=0))
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * scale)
+
+
+def differences(function, args, directions, step=1e-5):
+    """The directional derivative, by central differences of fourth order."""
+
+    def at(t):
+        return function(*[x + t * step * v for x, v in zip(args, directions, strict=True)])
+
+    columns = zip(*(map(np.asarray, at(t)) for t in (1, -1, 2, -2)), strict=True)
+    return [(8 * (a - b) - (c - d)) / (12 * step) for a, b, c, d in columns]

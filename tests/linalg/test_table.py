@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import funcgrad as fg
-from tests.linalg.cases import CASES, Inputs, assert_close
+from tests.linalg.cases import CASES, Inputs, assert_close, differences
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 slow = pytest.mark.slow
@@ -28,16 +28,6 @@ def inexact(results):
 
 def like(arrays, seed):
     return [Inputs(0, x.dtype, seed + i).array(*x.shape) for i, x in enumerate(arrays)]
-
-
-def differences(function, args, directions, step=1e-5):
-    """The directional derivative, by central differences of fourth order."""
-
-    def at(t):
-        return function(*[x + t * step * v for x, v in zip(args, directions, strict=True)])
-
-    columns = zip(*(map(np.asarray, at(t)) for t in (1, -1, 2, -2)), strict=True)
-    return [(8 * (a - b) - (c - d)) / (12 * step) for a, b, c, d in columns]
 
 
 def pairing(left, right):
@@ -135,9 +125,33 @@ def test_input_that_is_not_finite_spoils_only_its_own_member(case, n, bad):
     args = case.arguments(n, "float64")
     stacks = [np.stack([x, x]) for x in args]
     stacks[0][0] = bad
-    results = [np.asarray(x) for x in fg.vmap(case.ours)(*stacks)]
+
+    def total(stacks):
+        results = fg.vmap(case.ours)(*stacks)
+        kept = [fg.numpy.where(np.array([False, True]), x.T, 0) for x in inexact(results)]
+        return pairing(kept, kept), results
+
+    gradients, results = fg.tree.map(np.asarray, fg.grad(total, has_aux=True)(stacks))
+    assert all(not x[0].any() and np.isfinite(x[1]).all() for x in gradients)
     assert_close([x[1] for x in results], case.reference(*args), tolerance("float64"))
     assert bad == np.inf or any(np.isnan(x[0]).any() for x in inexact(results))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_cholesky_derivatives_by_blocks(dtype):
+    a = Inputs(333, dtype).make("square")
+    a = a @ a.conj().T
+    directions, weights = like([a], 10), like([a], 20)
+    want = differences(lambda a: [np.linalg.cholesky(a)], [a], directions)
+    assert_close([fg.jvp(fg.numpy.linalg.cholesky, [a], directions)[1]], want, 1e-8)
+
+    def total(stack):
+        factors = fg.numpy.linalg.cholesky(stack)
+        return pairing([fg.numpy.where(np.isfinite(factors), factors, 0)], weights)
+
+    gradients = np.asarray(fg.jit(fg.grad(total))(np.stack([a, -a])))
+    assert_close([pairing(gradients[:1], directions)], [pairing(want, weights)], 1e-8)
+    np.testing.assert_array_equal(gradients[1], 0)
 
 
 @every_case

@@ -70,7 +70,7 @@ def _matrix_norm(x: Array, order: Any, axes: Axes) -> Array:
         return _vector_norm(x, 2, axes)
     stack = fnp.moveaxis(x, axes, (-2, -1))
     if order == "nuc":
-        return fnp.sum(linalg.svdvals(stack), -1)
+        return linalg.nuclear_norm(stack)
     if abs(order) == 2:
         sizes = linalg.svdvals(stack)
     else:

@@ -63,7 +63,7 @@ def multi_dot(arrays: Sequence[Any], *, out: None = None, precision: Any = None)
     if len(factors) < 2:
         raise ArgumentError("multi_dot takes at least two arrays.")
     if len(factors) == 2:
-        return fnp.dot(*factors)
+        return fnp.dot(factors[0], factors[1])
     first, *middle, last = factors
     if {first.ndim, last.ndim} - {1, 2} or any(x.ndim != 2 for x in middle):
         raise ShapeError(f"multi_dot takes matrices, not shapes {[x.shape for x in factors]}.")

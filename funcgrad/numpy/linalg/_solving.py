@@ -144,7 +144,7 @@ class Truncated:
 
 
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
-    """The pseudo-inverse. Singular values up to `rcond` (or `rtol`) times the largest count as 0."""
+    """The pseudo-inverse. Singular values up to `rcond` (or `rtol`) times the largest are cut."""
     if rcond is not None and rtol is not None:
         raise ArgumentError("pinv takes rcond or rtol, not both.")
     x = operands.matrices(a, "pinv")

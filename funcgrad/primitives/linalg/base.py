@@ -74,7 +74,8 @@ class LinearInFirst(MatrixPrimitive):
 class _Isolated(View):
     """The identity, for a tangent of which some parts may be NaN while others are in use.
 
-    It makes the mask of its cotangent strict, so that matrix products pass the mask on.
+    It makes the mask of its cotangent strict, which that of a slice need not be, so that matrix
+    products pass the mask on.
     """
 
     def infer(self, x: ArrayType) -> ArrayType:

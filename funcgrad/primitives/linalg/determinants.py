@@ -17,6 +17,7 @@ from funcgrad.primitives.linalg.matrices import (
     conjugated,
     finite_members,
     identity,
+    inner,
     main_diagonal,
     off_diagonal_distance,
     real_part,
@@ -33,10 +34,6 @@ _LARGEST_EXPANSION = 4
 
 def inv(a: Array, factors: Sequence[Array] = ()) -> Array:
     return solve(a, identity(a), factors)
-
-
-def _inner(a: Array, b: Array) -> Array:
-    return ops.reduce_sum(a * b, (a.ndim - 2, a.ndim - 1))
 
 
 class _LogDeterminant(MatrixPrimitive):
@@ -56,7 +53,7 @@ class _LogDeterminant(MatrixPrimitive):
     def jvp(self, primals: Any, tangents: Any) -> Any:
         a, *factors = primals
         sign, size = self.bind_all(*primals)
-        change = _inner(transposed(inv(a, factors)), tangents[0])
+        change = inner(transposed(inv(a, factors)), tangents[0])
         turn = ops.imag(change) * (sign * 1j) if a.dtype.kind == "c" else None
         return [sign, size], [turn, real_part(change)]
 
@@ -71,7 +68,7 @@ class _Determinant(MatrixPrimitive):
     def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
         small = primals[0].shape[-1] <= _LARGEST_EXPANSION
         cofactors = _expanded_cofactors(primals[0]) if small else _cofactors.bind(*primals)
-        return self.bind(*primals), _inner(cofactors, tangents[0])
+        return self.bind(*primals), inner(cofactors, tangents[0])
 
 
 def _expanded_cofactors(a: Array) -> Array:
@@ -103,7 +100,7 @@ class _Cofactors(MatrixPrimitive):
     """The gradient of the determinant. See Stewart, "On the adjugate matrix" (1998)."""
 
     def expand(self, a: Array, *factors: Array) -> Array:
-        """det(a) inverse(a) is accurate however ill-conditioned a is, unless it leaves the range."""
+        """det(a) inverse(a) is accurate however ill-conditioned a is, unless it overflows."""
         determinant = _determinant.bind(a, *factors)
         plain = determinant[..., None, None] * transposed(inv(a, factors))
         usable = finite_members(plain) & (abs(determinant) >= np.finfo(a.dtype).tiny)

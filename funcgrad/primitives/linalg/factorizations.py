@@ -15,6 +15,7 @@ from funcgrad.primitives.linalg.base import MatrixPrimitive, frozen, isolated
 from funcgrad.primitives.linalg.matrices import (
     adjoint,
     finite_members,
+    from_blocks,
     hermitian_from_lower,
     identity,
     main_diagonal,
@@ -44,6 +45,9 @@ from funcgrad.primitives.linalg.solvers import (
 
 __all__ = ["cholesky", "column_pivots", "lu", "lu_triangles", "qr", "row_order"]
 
+# Up to this order the copies that splitting a matrix takes cost more than the arithmetic saved.
+_SMALLEST_SPLIT = 160
+
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle, with the diagonal halved."""
@@ -69,11 +73,31 @@ class _Cholesky(MatrixPrimitive):
         return triangle(nan_unless(positive & (status == 0), factor), lower=True)
 
     def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
-        """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
         factor = self.bind(*primals)
-        half = triangular_solve(factor, hermitian_from_lower(tangents[0]), lower=True)
+        block = max(_SMALLEST_SPLIT, factor.shape[-1] // 4 + 1)
+        change = _cholesky_tangent(factor, hermitian_from_lower(tangents[0]), block)
+        return factor, triangle(change, lower=True)
+
+
+def _cholesky_tangent(factor: Array, change: Array, block: int) -> Array:
+    """Murray, "Differentiation of the Cholesky decomposition" (2016).
+
+    His closed form takes 3 n^3 operations. Used only on diagonal blocks of up to order `block`,
+    with the block algorithm differentiated between them, it takes about n^3.
+    """
+    n = factor.shape[-1]
+    if n <= block:
+        half = triangular_solve(factor, change, lower=True)
         whitened = triangular_solve(factor, adjoint(half), lower=True)
-        return factor, triangular_product(factor, _lower_half(whitened), lower=True)
+        return triangular_product(factor, _lower_half(whitened), lower=True)
+    k = n // 2
+    first, corner = factor[..., :k, :k], factor[..., k:, :k]
+    d_first = _cholesky_tangent(first, change[..., :k, :k], block)
+    d_corner = _divided_by_upper(change[..., k:, :k] - corner @ adjoint(d_first), adjoint(first))
+    cross = d_corner @ adjoint(corner)
+    rest = isolated(change[..., k:, k:] - cross - adjoint(cross))
+    d_last = _cholesky_tangent(factor[..., k:, k:], rest, block)
+    return from_blocks([d_first, ops.zeros(transposed(corner).type)], [d_corner, d_last])
 
 
 class _LU(MatrixPrimitive):
@@ -156,7 +180,7 @@ class _QR(MatrixPrimitive):
         projected = adjoint(thin) @ scaled
         # The rest of `projected` is skew-Hermitian. LAPACK keeps the diagonal of R real.
         upper = adjoint(_lower_half(projected + adjoint(projected)))
-        d_thin = scaled - thin @ upper
+        d_thin = isolated(scaled - thin @ upper)
         if q.shape[-1] > n:
             d_thin = ops.concatenate([d_thin, _complement_tangent(thin, d_thin)], q.ndim - 1)
         return [q, r], [d_thin, upper @ r]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from funcgrad import primitives as ops
@@ -73,6 +75,15 @@ def main_diagonal(a: Array) -> Array:
     positions = ops.iota((min(a.shape[-2:]),))
     found = ops.gather(a, [positions, positions], (a.ndim - 2, a.ndim - 1))
     return ops.move_axis(found, 0, a.ndim - 2)
+
+
+def from_blocks(*rows: Sequence[Array]) -> Array:
+    ndim = rows[0][0].ndim
+    return ops.concatenate([ops.concatenate(row, ndim - 1) for row in rows], ndim - 2)
+
+
+def inner(a: Array, b: Array) -> Array:
+    return ops.reduce_sum(a * b, (a.ndim - 2, a.ndim - 1))
 
 
 def take_rows(a: Array, order: Array) -> Array:

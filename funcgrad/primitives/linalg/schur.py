@@ -15,10 +15,13 @@ from funcgrad.primitives.linalg.matrices import (
     conjugated,
     epsilon,
     finite_members,
+    from_blocks,
     identity,
+    inner,
     main_diagonal,
     nan_unless,
     off_diagonal_distance,
+    real_part,
     transposed,
 )
 from funcgrad.primitives.linalg.routines import (
@@ -31,9 +34,9 @@ from funcgrad.primitives.linalg.routines import (
     write,
 )
 from funcgrad.primitives.linalg.solvers import solve
-from funcgrad.primitives.linalg.spectral import svd
+from funcgrad.primitives.linalg.spectral import svd, svdvals
 
-__all__ = ["polar_factor", "schur", "solve_lyapunov", "solve_sylvester", "sqrtm"]
+__all__ = ["nuclear_norm", "polar_factor", "schur", "solve_lyapunov", "solve_sylvester", "sqrtm"]
 
 
 class _Schur(MatrixPrimitive):
@@ -83,7 +86,8 @@ class _Sylvester(LinearInFirst):
 
     def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
         x = self.bind(*primals, **params)
-        change, da, db = ops.tangent_or_zeros(x, tangents[0]), *tangents[1:3]
+        change = ops.tangent_or_zeros(x, tangents[0])
+        da, db = tangents[1:3]
         if da is not None:
             change = change - (transposed(da) if params["transpose"] else da) @ x
         if db is not None:
@@ -134,8 +138,7 @@ def _triangular_root(t: Array, roots: Array) -> Array:
         corners = ops.gather(grid, [even, even + 1], (t.ndim - 2, t.ndim - 1))
         first, second = blocks[..., ::2, :, :], blocks[..., 1::2, :, :]
         joint, _ = _triangular_sylvester(first, second, ops.move_axis(corners, 0, t.ndim - 2), "NN")
-        halves = [first, joint], [ops.zeros(joint.type), second]
-        blocks = ops.concatenate([ops.concatenate(half, t.ndim) for half in halves], t.ndim - 1)
+        blocks = from_blocks([first, joint], [ops.zeros(joint.type), second])
     return blocks[..., 0, :n, :n]
 
 
@@ -156,6 +159,18 @@ class _PolarFactor(MatrixPrimitive):
         return u, change
 
 
+class _NuclearNorm(MatrixPrimitive):
+    """The sum of the singular values. Its gradient, the polar factor, is smoother than theirs."""
+
+    def expand(self, a: Array) -> Array:
+        return ops.reduce_sum(svdvals(a), (a.ndim - 2,))
+
+    def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
+        gradient = conjugated(polar_factor(*primals))
+        return self.bind(*primals), real_part(inner(gradient, *tangents))
+
+
+nuclear_norm = _NuclearNorm("nuclear_norm").bind
 _schur = _Schur("schur")
 _polar_factor = _PolarFactor("polar_factor")
 _sylvester = _Sylvester("sylvester")

@@ -213,7 +213,7 @@ def _left_vectors(values: Array, right: Array) -> Array:
     condition = _condition(right, left)
     # Each value is judged by its own condition, so that one beside the block is spared.
     level = _rounding_level(values, right, right) * condition
-    close = (gaps <= level) & (off_diagonal_distance(gaps.shape) != 0)
+    close = ~(gaps > level) & (off_diagonal_distance(gaps.shape) != 0)
     defective = sum_rows(close) & (condition > 0.1 / math.sqrt(epsilon(values)))
     return ops.select(defective, np.nan, left)
 

@@ -40,7 +40,7 @@ def expm(A: Any, *, max_squarings: int | None = None) -> Array:
 
 
 def _halvings(a: Array, power: int) -> Array:
-    """How often a matrix must be halved for a, its `power`, to be within the approximant's reach."""
+    """How often a matrix must be halved to be within reach, judging by a, its `power`."""
     size = matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True)
     return ops.ceil(ops.log2(size) / power - math.log2(_PADE_RADIUS))
 
@@ -83,7 +83,7 @@ def _squared(x: Array, counts: Array) -> Array:
     most = fnp.max(counts)
     known = most.known_value() if isinstance(most, Tracer) else most
     if not isinstance(known, Concrete):
-        return lax.fori_loop(0, most, step, x)  # type: ignore[no-any-return]
+        return lax.fori_loop(0, most, step, x)
     # Outside jit, a Python loop saves waiting for the compiler.
     for number in range(int(known)):
         x = step(number, x)

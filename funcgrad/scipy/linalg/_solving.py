@@ -132,7 +132,7 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    """x with a @ x = b, where a has l bands below its diagonal and u above: a[i, j] = ab[u+i-j, j]."""
+    """x with a @ x = b, for l bands below the diagonal and u above: a[i, j] = ab[u + i - j, j]."""
     below, above = static_shape(l_and_u)
     bands, right = operands.inexact(ab, b)
     rows, n = operands.check_matrices(bands, "solve_banded").shape[-2:]
