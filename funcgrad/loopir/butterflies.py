@@ -37,6 +37,8 @@ def butterfly(inputs: Sequence[Complex]) -> list[Complex]:
     """The forward transform, by Cooley and Tukey's splitting down to prime lengths."""
     count = len(inputs)
     ways = smallest_factor(count)
+    if count == 1:
+        return list(inputs)
     if count == 2:
         return [inputs[0] + inputs[1], inputs[0] - inputs[1]]
     if ways == count:

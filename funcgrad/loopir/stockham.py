@@ -18,10 +18,18 @@ import numpy as np
 from funcgrad.core.types import INT64, ArrayType, DType, NDArray, Shape, other_axes, real_dtype
 from funcgrad.loopir.builder import Builder
 from funcgrad.loopir.butterflies import butterfly, product, unit_roots
-from funcgrad.loopir.expression import Expr, apply, constant, loop_index, variable
-from funcgrad.loopir.scalars import Complex
+from funcgrad.loopir.expression import (
+    Expr,
+    affine_terms,
+    apply,
+    constant,
+    loop_index,
+    variable,
+    walk,
+)
+from funcgrad.loopir.scalars import Complex, parts
 from funcgrad.loopir.statements import Assign, Block
-from funcgrad.loopir.values import REGISTER_ELEMENTS, Index, Stored, Value
+from funcgrad.loopir.values import REGISTER_ELEMENTS, Index, Stored, Value, constant_index
 
 # Larger butterflies spill registers and take long to compile.
 _RADICES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 17, 19, 23)
@@ -35,12 +43,13 @@ _LANE_BYTES = 64
 
 @functools.cache
 def radices(length: int) -> Shape | None:
-    """The radices of the fewest passes for `length`, or None if a prime factor is too large."""
+    """The radices of the passes for `length`, or None if a prime factor is too large."""
     if length <= REGISTER_ELEMENTS or length in _RADICES:
         return (length,)
-    # The first radix is the shortest run in any later pass, so it should be a power of two.
-    best = _cheapest_factors(length)
-    return best and tuple(sorted(best, key=lambda radix: (radix & -radix, radix), reverse=True))
+    # Every later run is a multiple of the first radix, which should therefore fill vectors.
+    first = (8,) if length % 8 == 0 else ()
+    rest = _cheapest_factors(length // math.prod(first))
+    return rest and first + tuple(sorted(rest, key=lambda radix: -(radix & -radix)))
 
 
 @functools.cache
@@ -59,8 +68,8 @@ class _Rows(NamedTuple):
     write: Callable[[Expr, Index, Complex], Block]
 
 
-def fourier_transform(builder: Builder, x: Value, axis: int, inverse: bool) -> Stored:
-    """The unscaled transform of a complex value along `axis`, whose length has `radices`."""
+def fourier_transform(builder: Builder, x: Value, axis: int, inverse: bool, scale: float) -> Stored:
+    """`scale` times the transform of a complex value along `axis`, whose length has `radices`."""
     passes = radices(x.shape[axis])
     assert passes is not None
     source = x if x.cost <= _DEAREST_FUSED_OPERAND else builder.stored(x)
@@ -78,10 +87,14 @@ def fourier_transform(builder: Builder, x: Value, axis: int, inverse: bool) -> S
             # Exchanging the parts before and after a forward transform inverts it.
             return Complex(z.imag, z.real) if inverse else z
 
-        ends = _Rows(
-            lambda position, lane: oriented(source.read(place(position, lane))),
-            lambda position, lane, z: target.stores(place(position, lane), oriented(z)),
-        )
+        def write(position: Expr, lane: Index, z: Complex) -> Block:
+            scaled = Complex(z.real * scale, z.imag * scale)
+            return target.stores(place(position, lane), oriented(scaled))
+
+        ends = _Rows(lambda position, lane: oriented(source.read(place(position, lane))), write)
+        wide = [other for other, count in zip(others, lanes, strict=True) if count > 1]
+        if len(passes) > 1 and wide and _stride(source, wide[0]) > _stride(source, axis):
+            ends = _transposed_first(builder, ends, x.shape[axis], tuple(lanes), x.type.dtype)
         _emit_passes(builder, ends, passes, tuple(lanes), x.type.dtype)
     return target
 
@@ -98,6 +111,27 @@ def _lanes(type: ArrayType, axis: int) -> list[int]:
         longest = max(others, key=type.shape.__getitem__)
         lanes[others.index(longest)] = min(type.shape[longest], width)
     return lanes
+
+
+def _stride(x: Value, axis: int) -> int:
+    """The longest step in memory that reading `x` along `axis` takes."""
+    index = _loops(x.shape)[1]
+    loads = [each for each in walk(parts(x.read(index))) if each.op == "load"]
+    return max(
+        (abs(affine_terms(each.args[0])[0].get(index[axis], 0)) for each in loads), default=0
+    )
+
+
+def _transposed_first(
+    builder: Builder, ends: _Rows, length: int, lanes: Shape, dtype: DType
+) -> _Rows:
+    """Copy lanes that lie far apart. With the lanes unrolled, shuffles do it and not gathers."""
+    copy, position = _workspace(builder, length, lanes, dtype), loop_index(0, length)
+    stores: Block = []
+    for lane in map(constant_index, np.ndindex(lanes)):
+        stores += copy.write(position, lane, ends.read(position, lane))
+    builder.emit_kernel((length,), stores)
+    return _Rows(copy.read, ends.write)
 
 
 @contextmanager
@@ -138,8 +172,8 @@ def _emit_passes(builder: Builder, ends: _Rows, passes: Shape, lanes: Shape, dty
         if done > 1:
             twiddles = builder.literal(_twiddles(done, radix, real_dtype(dtype)))
             for j in range(1, radix):
-                parts = (twiddles.read((constant(j - 1), constant(p), frequency)) for p in (0, 1))
-                inputs[j] = product(inputs[j], Complex(*parts))
+                pair = (twiddles.read((constant(j - 1), constant(p), frequency)) for p in (0, 1))
+                inputs[j] = product(inputs[j], Complex(*pair))
         stores: Block = []
         for j, output in enumerate(butterfly(inputs)):
             stores += target.write((group * radix + j) * done + frequency, tuple(lane), output)

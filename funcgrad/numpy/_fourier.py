@@ -76,25 +76,17 @@ def opposite_norm(norm: str | None) -> str:
     return _OPPOSITE_NORMS[norm]
 
 
-def normalised(x: Array, count: int, norm: str | None, inverse: bool) -> Array:
-    """Scale the result of a transform that, with its unscaled inverse, multiplies by `count`."""
-    of_inverse = opposite_norm(norm)
-    if count == 1 or of_inverse == ("backward" if inverse else "forward"):
-        return x
-    factor = 1 / math.sqrt(count) if norm == "ortho" else 1 / count
-    if x.dtype.kind != "c":
-        return x * factor
-    # Part by part, since a complex product would cost more and make NaN of an infinity.
-    return ops.make_complex(ops.real(x) * factor, ops.imag(x) * factor)
+def norm_factor(count: int, norm: str | None, inverse: bool) -> float:
+    """The scale of a transform that, unscaled and with its inverse, multiplies by `count`."""
+    if opposite_norm(norm) == ("backward" if inverse else "forward"):
+        return 1.0
+    return 1 / math.sqrt(count) if norm == "ortho" else 1 / count
 
 
-def _count(plan: Plan) -> int:
-    return math.prod(length for _, length in plan)
-
-
-def _complex_passes(x: Array, plan: Plan, inverse: bool) -> Array:
+def _complex_passes(x: Array, plan: Plan, norm: str | None, inverse: bool) -> Array:
     for axis, length in plan:
-        x = ops.fft(ops.resize_axis(as_complex(x), length, axis), axis, inverse)
+        resized = ops.resize_axis(as_complex(x), length, axis)
+        x = ops.fft(resized, axis, inverse, norm_factor(length, norm, inverse))
     return x
 
 
@@ -112,8 +104,7 @@ def complex_transform(
     a: Any, s: Sizes, axes: AxisList, norm: str | None, inverse: bool = False
 ) -> Array:
     x = as_inexact(a)
-    plan = make_plan(x, s, axes)
-    return normalised(_complex_passes(x, plan[::-1], inverse), _count(plan), norm, inverse)
+    return _complex_passes(x, make_plan(x, s, axes)[::-1], norm, inverse)
 
 
 def real_transform(a: Any, s: Sizes, axes: AxisList, norm: str | None) -> Array:
@@ -123,18 +114,17 @@ def real_transform(a: Any, s: Sizes, axes: AxisList, norm: str | None) -> Array:
             "A real Fourier transform was given complex values.",
             fix="Use fft or fftn, or pass x.real.",
         )
-    plan = make_plan(x, s, axes)
-    (axis, length), others = _last_and_others(plan)
-    spectrum = ops.rfft(ops.resize_axis(x, length, axis), axis)
-    return normalised(_complex_passes(spectrum, others[::-1], False), _count(plan), norm, False)
+    (axis, length), others = _last_and_others(make_plan(x, s, axes))
+    spectrum = ops.rfft(ops.resize_axis(x, length, axis), axis, norm_factor(length, norm, False))
+    return _complex_passes(spectrum, others[::-1], norm, False)
 
 
 def inverse_real_transform(a: Any, s: Sizes, axes: AxisList, norm: str | None) -> Array:
     x = as_complex(as_inexact(a))
     plan = make_plan(x, s, axes, doubles_last=True)
     (axis, length), others = _last_and_others(plan)
-    spectrum = ops.resize_axis(_complex_passes(x, others, True), length // 2 + 1, axis)
-    return normalised(ops.irfft(spectrum, length, axis), _count(plan), norm, True)
+    spectrum = ops.resize_axis(_complex_passes(x, others, norm, True), length // 2 + 1, axis)
+    return ops.irfft(spectrum, length, axis, norm_factor(length, norm, True))
 
 
 def hermitian_transform(a: Any, s: Sizes, axes: AxisList, norm: str | None) -> Array:

@@ -1,4 +1,4 @@
-"""Unscaled discrete Fourier transforms along one axis.
+"""Discrete Fourier transforms along one axis, times a `scale`.
 
 When compiled, real, very long and awkward transforms all expand into complex ones of moderate
 length with small prime factors. Those become kernels.
@@ -53,6 +53,13 @@ def fast_length(least: int) -> int:
     return min((part << max(3, ((least - 1) // part).bit_length()) for part in odd), default=8)
 
 
+def _scaled_in_place(x: NDArray, scale: float) -> NDArray:
+    # Part by part, since a complex product would make NaN of an infinity.
+    for part in () if scale == 1 else (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+        part *= scale
+    return x
+
+
 class _Transform(Linear):
     def batch(self, batch_axis: BatchAxis, operands: Any, _: Any, **params: Any) -> Array:
         return self.bind(*operands, **{**params, "axis": params["axis"] + 1})
@@ -70,29 +77,34 @@ class _Transform(Linear):
 
 
 class _Complex(_Transform):
-    def infer(self, x: ArrayType, *, axis: int, inverse: bool) -> ArrayType:
+    def infer(self, x: ArrayType, *, axis: int, inverse: bool, scale: float) -> ArrayType:
         assert x.dtype.kind == "c", x
         return x
 
-    def evaluate(self, x: NDArray, *, axis: int, inverse: bool) -> NDArray:
-        return np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+    def evaluate(self, x: NDArray, *, axis: int, inverse: bool, scale: float) -> NDArray:
+        sums = np.fft.ifft(x, axis=axis, norm="forward") if inverse else np.fft.fft(x, axis=axis)
+        return _scaled_in_place(sums, scale)
 
-    def transposed(self, cotangent: Array, length: int, *, axis: int, inverse: bool) -> Array:
+    def transposed(
+        self, cotangent: Array, length: int, *, axis: int, inverse: bool, scale: float
+    ) -> Array:
         # The matrix is symmetric, and cotangents pair with tangents without a conjugate.
-        return fft(cotangent, axis, inverse)
+        return fft(cotangent, axis, inverse, scale)
 
-    def expand(self, x: Array, *, axis: int, inverse: bool) -> Array | None:
+    def expand(self, x: Array, *, axis: int, inverse: bool, scale: float) -> Array | None:
         if radices(x.shape[axis]) is None:
-            return _by_convolution(x, axis, inverse)
+            return _by_convolution(x, axis, inverse, scale)
         if x.shape[axis] > _LONGEST_DIRECT_TRANSFORM:
-            return _as_matrix(x, axis, inverse)
+            return _as_matrix(x, axis, inverse, scale)
         return None
 
-    def lower(self, builder: Builder, _: ArrayType, x: Value, *, axis: int, inverse: bool) -> Value:
-        return fourier_transform(builder, x, axis, inverse)
+    def lower(
+        self, builder: Builder, _: ArrayType, x: Value, *, axis: int, inverse: bool, scale: float
+    ) -> Value:
+        return fourier_transform(builder, x, axis, inverse, scale)
 
 
-def _by_convolution(x: Array, axis: int, inverse: bool) -> Array:
+def _by_convolution(x: Array, axis: int, inverse: bool, scale: float) -> Array:
     """Bluestein's method (1970): 2jk = j^2 + k^2 - (k - j)^2 makes the transform a convolution."""
     length = x.shape[axis]
     padded = fast_length(2 * length - 1)
@@ -100,20 +112,20 @@ def _by_convolution(x: Array, axis: int, inverse: bool) -> Array:
     chirp = unit_roots(-squares if inverse else squares, 2 * length)
     kernel = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
     spectrum = fft(resize_axis(multiply_along(x, chirp, axis), padded, axis), axis)
-    filtered = multiply_along(spectrum, np.fft.fft(kernel, norm="forward"), axis)
+    filtered = multiply_along(spectrum, np.fft.fft(kernel) * (scale / padded), axis)
     return multiply_along(resize_axis(fft(filtered, axis, True), length, axis), chirp, axis)
 
 
-def _as_matrix(x: Array, axis: int, inverse: bool) -> Array:
+def _as_matrix(x: Array, axis: int, inverse: bool, scale: float) -> Array:
     """The four-step method: transform the columns of a matrix, twist it, and transform its rows."""
     length = x.shape[axis]
     rows = next(count for count in range(math.isqrt(length), 0, -1) if length % count == 0)
     columns = length // rows
     first = fft(ops.reshape(x, _replaced(x.shape, axis, rows, columns)), axis, inverse)
-    powers = np.outer(np.arange(columns), np.arange(rows))
+    powers = np.outer(np.arange(rows), np.arange(columns))
     twist = unit_roots(-powers if inverse else powers, length)
-    twisted = multiply_along(ops.move_axis(first, axis, axis + 1), twist, axis)
-    return ops.reshape(fft(twisted, axis, inverse), x.shape)
+    twisted = ops.move_axis(multiply_along(first, twist, axis), axis, axis + 1)
+    return ops.reshape(fft(twisted, axis, inverse, scale), x.shape)
 
 
 def multiplicities(length: int) -> NDArray:
@@ -133,24 +145,24 @@ def _can_halve(length: int) -> bool:
 
 
 class _Real(_Transform):
-    def infer(self, x: ArrayType, *, axis: int) -> ArrayType:
+    def infer(self, x: ArrayType, *, axis: int, scale: float) -> ArrayType:
         assert x.dtype.kind == "f", x
         return ArrayType(_replaced(x.shape, axis, x.shape[axis] // 2 + 1), complex_dtype(x.dtype))
 
-    def evaluate(self, x: NDArray, *, axis: int) -> NDArray:
-        return np.fft.rfft(x, axis=axis)
+    def evaluate(self, x: NDArray, *, axis: int, scale: float) -> NDArray:
+        return _scaled_in_place(np.fft.rfft(x, axis=axis), scale)
 
-    def transposed(self, cotangent: Array, length: int, *, axis: int) -> Array:
+    def transposed(self, cotangent: Array, length: int, *, axis: int, scale: float) -> Array:
         weighted = multiply_along(ops.conjugate(cotangent), 1 / multiplicities(length), axis)
-        return irfft(weighted, length, axis)
+        return irfft(weighted, length, axis, scale)
 
-    def expand(self, x: Array, *, axis: int) -> Array:
+    def expand(self, x: Array, *, axis: int, scale: float) -> Array:
         length = x.shape[axis]
         half = length // 2
         if not _can_halve(length):
-            return resize_axis(fft(ops.make_complex(x, 0), axis), half + 1, axis)
+            return resize_axis(fft(ops.make_complex(x, 0), axis, False, scale), half + 1, axis)
         even, odd = (ops.slice_axis(x, range(start, length, 2), axis) for start in (0, 1))
-        packed = fft(ops.make_complex(even, odd), axis)
+        packed = fft(ops.make_complex(even, odd), axis, False, scale)
         inner, mirrored = _inner_frequencies(packed, half, axis)
         weights = (1 - 1j * unit_roots(np.arange(1, half), length)) / 2
         inner = ops.add(mirrored, multiply_along(ops.subtract(inner, mirrored), weights, axis))
@@ -163,30 +175,34 @@ class _Real(_Transform):
 
 
 class _InverseReal(_Transform):
-    def infer(self, x: ArrayType, *, length: int, axis: int) -> ArrayType:
+    def infer(self, x: ArrayType, *, length: int, axis: int, scale: float) -> ArrayType:
         assert x.dtype.kind == "c" and x.shape[axis] == length // 2 + 1, (x, length)
         return ArrayType(_replaced(x.shape, axis, length), real_dtype(x.dtype))
 
-    def evaluate(self, x: NDArray, *, length: int, axis: int) -> NDArray:
-        return np.fft.irfft(x, length, axis, norm="forward")
+    def evaluate(self, x: NDArray, *, length: int, axis: int, scale: float) -> NDArray:
+        return _scaled_in_place(np.fft.irfft(x, length, axis, norm="forward"), scale)
 
-    def transposed(self, cotangent: Array, _: int, *, length: int, axis: int) -> Array:
-        return multiply_along(ops.conjugate(rfft(cotangent, axis)), multiplicities(length), axis)
+    def transposed(
+        self, cotangent: Array, _: int, *, length: int, axis: int, scale: float
+    ) -> Array:
+        return multiply_along(
+            ops.conjugate(rfft(cotangent, axis, scale)), multiplicities(length), axis
+        )
 
-    def expand(self, x: Array, *, length: int, axis: int) -> Array:
+    def expand(self, x: Array, *, length: int, axis: int, scale: float) -> Array:
         half = length // 2
         lowest, highest = (ops.real(ops.slice_axis(x, range(k, k + 1), axis)) for k in (0, half))
         if not _can_halve(length):
             rest = ops.slice_axis(x, range(1, half + 1), axis)
             cleaned = ops.concatenate([ops.make_complex(lowest, 0), rest], axis)
             weighted = multiply_along(cleaned, multiplicities(length), axis)
-            return ops.real(fft(resize_axis(weighted, length, axis), axis, True))
+            return ops.real(fft(resize_axis(weighted, length, axis), axis, True, scale))
         inner, mirrored = _inner_frequencies(x, half, axis)
         weights = 1j * unit_roots(-np.arange(1, half), length)
         odd = multiply_along(ops.subtract(inner, mirrored), weights, axis)
         first = ops.make_complex(ops.add(lowest, highest), ops.subtract(lowest, highest))
         packed = ops.concatenate([first, ops.add(ops.add(inner, mirrored), odd)], axis)
-        rows = ops.move_axis(fft(packed, axis, True), axis, x.ndim - 1)
+        rows = ops.move_axis(fft(packed, axis, True, scale), axis, x.ndim - 1)
         return ops.move_axis(_interleave.bind(rows), x.ndim - 1, axis)
 
 
@@ -210,18 +226,22 @@ _inverse_real = _InverseReal("irfft")
 _interleave = _Interleave("interleave")
 
 
-def fft(x: Array, axis: int, inverse: bool = False) -> Array:
+def fft(x: Array, axis: int, inverse: bool = False, scale: float = 1.0) -> Array:
     """The transform of complex values. `inverse` changes only the sign of the exponent."""
-    return _complex.bind(x, axis=axis, inverse=inverse) if x.size and x.shape[axis] > 1 else x
+    if not x.size or (x.shape[axis] == 1 and scale == 1):
+        return x
+    return _complex.bind(x, axis=axis, inverse=inverse, scale=scale)
 
 
-def rfft(x: Array, axis: int) -> Array:
+def rfft(x: Array, axis: int, scale: float = 1.0) -> Array:
     """The non-negative frequencies of real values."""
-    return _real.bind(x, axis=axis) if x.size else ops.zeros(_real.infer(x.type, axis=axis))
+    return _bound(_real, x, axis=axis, scale=scale)
 
 
-def irfft(x: Array, length: int, axis: int) -> Array:
-    """`length` times the real signal that has these `length // 2 + 1` frequencies."""
-    if not x.size:
-        return ops.zeros(_inverse_real.infer(x.type, length=length, axis=axis))
-    return _inverse_real.bind(x, length=length, axis=axis)
+def irfft(x: Array, length: int, axis: int, scale: float = 1.0) -> Array:
+    """The real signal with these `length // 2 + 1` frequencies, if `scale` is 1 / `length`."""
+    return _bound(_inverse_real, x, length=length, axis=axis, scale=scale)
+
+
+def _bound(primitive: Primitive, x: Array, **params: Any) -> Array:
+    return primitive.bind(x, **params) if x.size else ops.zeros(primitive.infer(x.type, **params))

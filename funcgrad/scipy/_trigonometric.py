@@ -11,7 +11,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError
 from funcgrad.loopir.butterflies import unit_roots
-from funcgrad.numpy._fourier import Plan, as_complex, normalised
+from funcgrad.numpy._fourier import Plan, as_complex, norm_factor
 
 # The types whose first (0) and last (-1) elements are weighted to make the transform orthogonal.
 _HEAVIER_INPUTS = {1: [0, -1], 3: [0]}
@@ -115,12 +115,12 @@ def trigonometric_transform(
     weighted = norm == "ortho" if orthogonalize is None else orthogonalize
     # Each is the Fourier transform of a symmetric extension, whose period sets the scale.
     extra = 0 if type != 1 else 1 if sine else -1
-    period = math.prod(2 * (length + extra) for _, length in plan)
+    scale = norm_factor(math.prod(2 * (length + extra) for _, length in plan), norm, inverse)
 
     def transformed(part: Array) -> Array:
         for axis, length in plan:
             part = one_axis(ops.resize_axis(part, length, axis), direct_type, axis, weighted)
-        return normalised(part, period, norm, inverse)
+        return part if scale == 1 else part * scale
 
     if x.dtype.kind == "c":
         return ops.make_complex(transformed(ops.real(x)), transformed(ops.imag(x)))

@@ -71,6 +71,12 @@ def test_imaginary_parts_that_a_real_signal_cannot_have(length):
     assert_matches(fg.jit(lambda z: fnp.fft.irfft(z, length))(spectrum), noise(length))
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_operand_that_is_a_transposed_formula(dtype):
+    z = noise((140, 36), dtype)
+    assert_matches(fg.jit(lambda z: fnp.fft.fft(2 * z.T, axis=0))(z), np.fft.fft(2 * z).T)
+
+
 def test_heat_equation_in_a_loop():
     grid = np.linspace(0, 2 * np.pi, 64, endpoint=False)
     decay = np.exp(-1e-3 * np.arange(33) ** 2)
