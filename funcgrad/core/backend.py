@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.program import Program, cached_on_program
@@ -13,9 +13,19 @@ from funcgrad.core.types import NDArray
 _MODULES = {"cpu": "funcgrad.backends.cpu"}
 
 
+class DirectCall(Protocol):
+    # From a user's own leaves to Arrays, or to None if the leaves need converting or do not fit.
+    run: Callable[[Sequence[Any]], tuple[Any, ...] | None]
+
+
 class Executable(Protocol):
     def __call__(self, arguments: Sequence[NDArray]) -> list[NDArray]:
         """Run on arrays of the program's input types. Results never alias the arguments."""
+
+    def direct_call(
+        self, weak_arguments: Sequence[bool], weak_results: Sequence[bool]
+    ) -> DirectCall:
+        """A quicker way to call it, which takes a moment to set up."""
 
 
 class Backend(Protocol):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +15,9 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, Concrete
-from funcgrad.core.backend import check_backend_name, executable_for, get_backend
+from funcgrad.core.backend import DirectCall, check_backend_name, executable_for, get_backend
 from funcgrad.core.config import jit_is_disabled
-from funcgrad.core.errors import FuncgradError, StaticArgumentError
+from funcgrad.core.errors import FuncgradError
 from funcgrad.core.program import Program
 from funcgrad.core.staging import stage
 from funcgrad.core.trace import EVALUATION, current_trace
@@ -32,87 +33,36 @@ from funcgrad.transforms.flattening import (
     check_callable,
     type_of,
 )
-
-
-@tree.register_static
-class _Static:
-    """A static argument. As a tree with no leaves, it becomes part of the cache key."""
-
-    __slots__ = ("key", "value")
-
-    def __init__(self, value: Any, name: int | str):
-        self.value = value
-        try:
-            hash(value)
-        except TypeError:
-            raise StaticArgumentError(
-                f"The static argument {name!r} is a {type(value).__name__}, which is unhashable.",
-                why="jit looks up compiled code by the values of the static arguments.",
-                fix="Pass a tuple or a frozen dataclass; or, for an array, do not make it static.",
-            ) from None
-        self.key = _exact_key(value)
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self.key == other.key
-
-
-def _exact_key(value: Any) -> Hashable:
-    """A key that tells apart values that compare equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, float | complex | np.inexact):
-        return type(value), repr(value)
-    if isinstance(value, tuple):
-        return type(value), tuple(map(_exact_key, value))
-    if isinstance(value, frozenset):
-        return type(value), frozenset(map(_exact_key, value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-        return value, tuple(
-            _exact_key(field) for field in fields if isinstance(field, _VALUE_TYPES)
-        )
-    return type(value), value
-
-
-_VALUE_TYPES = (int, float, complex, np.number)
-
-
-def _as_tuple(items: Any) -> tuple[Any, ...]:
-    return () if items is None else (items,) if isinstance(items, int | str) else tuple(items)
-
-
-def _static_parameters(
-    fun: Callable[..., Any], numbers: Sequence[int], names: Sequence[str]
-) -> tuple[frozenset[int], frozenset[str]]:
-    """Both ways to refer to each static parameter, since a call may use either."""
-    try:
-        parameters = list(inspect.signature(fun).parameters.values()) if numbers or names else []
-    except (TypeError, ValueError):
-        return frozenset(numbers), frozenset(names)
-    kinds = {each.kind for each in parameters}
-    ordered = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    absent: list[Any] = []
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        absent += [number for number in numbers if not -len(ordered) <= number < len(ordered)]
-        numbers = [number % max(len(ordered), 1) for number in numbers]
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
-        absent += [name for name in names if name not in [each.name for each in parameters]]
-    if absent:
-        raise StaticArgumentError(
-            f"The function has no parameter {absent[0]!r} to make static.",
-            fix=f"Its parameters are {[each.name for each in parameters]}.",
-        )
-    static = [(i, name) for i, name in enumerate(ordered) if i in numbers or name in names]
-    return frozenset([*numbers, *(i for i, _ in static)]), frozenset(
-        [*names, *dict(static).values()]
-    )
+from funcgrad.transforms.static_arguments import Static, as_tuple, static_parameters
 
 
 class _Traced(NamedTuple):
     program: Program
     captured: list[Array]
     result: Layout
+
+
+_MOST_SHORTCUTS = 8
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class _Shortcut:
+    """Calls compiled code with almost no Python, on arguments like those of an earlier call."""
+
+    arguments: PyTreeDef
+    call: DirectCall
+    rebuild: Callable[[Sequence[Array]], Any]
+
+    @staticmethod
+    def to(traced: _Traced, arguments: Layout) -> _Shortcut:
+        call = executable_for(traced.program, True).direct_call(arguments.weak, traced.result.weak)
+        result = traced.result.treedef
+        rebuild: Any = operator.itemgetter(0) if result.is_leaf() else result.unflatten
+        return _Shortcut(arguments.treedef, call, rebuild)
+
+    @property
+    def is_flat(self) -> bool:
+        return self.arguments == tree.structure(((0,) * self.arguments.num_leaves, {}))
 
 
 class Jitted:
@@ -122,8 +72,8 @@ class Jitted:
         functools.update_wrapper(self, fun, updated=())
         self._function = fun
         self._backend = backend
-        self._numbers, self._names = _static_parameters(fun, _as_tuple(numbers), _as_tuple(names))
-        self._traces: dict[Hashable, _Traced] = {}
+        self._numbers, self._names = static_parameters(fun, as_tuple(numbers), as_tuple(names))
+        self.clear_cache()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -140,12 +90,37 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jit_is_disabled():
             return self._run_in_python(args, kwargs)
-        leaves, treedef = self._flatten(args, kwargs)
         direct = current_trace() is EVALUATION
+        if direct and not kwargs:
+            for shortcut in self._flat_shortcuts:
+                if (results := shortcut.call.run(args)) is not None:
+                    return shortcut.rebuild(results)
+        leaves, treedef = self._flatten(args, kwargs)
+        for shortcut in self._shortcuts if direct else ():
+            if shortcut.arguments == treedef and (results := shortcut.call.run(leaves)) is not None:
+                return shortcut.rebuild(results)
+        return self._general_call(leaves, treedef, direct)
+
+    def _general_call(self, leaves: list[Any], treedef: PyTreeDef, direct: bool) -> Any:
         arrays = self._converted(leaves, treedef, _borrowed if direct else ops.as_array)
-        weak = tuple([array.weak_type for array in arrays])
-        traced = self._trace(Layout(treedef, weak), tuple([array.type for array in arrays]))
-        return traced.result.rebuild(compiled_call(traced.program, *traced.captured, *arrays))
+        layout = Layout(treedef, tuple([array.weak_type for array in arrays]))
+        traced = self._trace(layout, tuple([array.type for array in arrays]))
+        results = compiled_call(traced.program, *traced.captured, *arrays)
+        if direct and results and not traced.captured:
+            self._note_direct_call(traced, layout)
+        return traced.result.rebuild(results)
+
+    def _note_direct_call(self, traced: _Traced, layout: Layout) -> None:
+        """A program that is called a second time gets a shortcut."""
+        if traced.program not in self._called:
+            self._called[traced.program] = None
+            return
+        shortcut = self._called[traced.program] or _Shortcut.to(traced, layout)
+        self._called[traced.program] = shortcut
+        others = [other for other in self._shortcuts if other is not shortcut]
+        self._shortcuts = (shortcut, *others[: _MOST_SHORTCUTS - 1])
+        if not self._numbers:
+            self._flat_shortcuts = tuple(each for each in self._shortcuts if each.is_flat)
 
     def _run_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, treedef = self._flatten(args, kwargs)
@@ -159,10 +134,10 @@ class Jitted:
     ) -> tuple[list[Any], PyTreeDef]:
         if self._numbers or self._names:
             args = tuple(
-                _Static(arg, i) if i in self._numbers or i - len(args) in self._numbers else arg
+                Static(arg, i) if i in self._numbers or i - len(args) in self._numbers else arg
                 for i, arg in enumerate(args)
             )
-            kwargs = {k: _Static(v, k) if k in self._names else v for k, v in kwargs.items()}
+            kwargs = {k: Static(v, k) if k in self._names else v for k, v in kwargs.items()}
         return tree.flatten((args, kwargs))
 
     def _converted(self, leaves: list[Any], treedef: PyTreeDef, convert: Any) -> list[Any]:
@@ -177,7 +152,7 @@ class Jitted:
 
     def _with_statics(self, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
         def opened(value: Any) -> Any:
-            return value.value if isinstance(value, _Static) else value
+            return value.value if isinstance(value, Static) else value
 
         return self._function(*map(opened, args), **{k: opened(v) for k, v in kwargs.items()})
 
@@ -212,7 +187,11 @@ class Jitted:
 
     def clear_cache(self) -> None:
         """Forget every trace, so that the next call reads the function's globals again."""
-        self._traces.clear()
+        self._traces: dict[Hashable, _Traced] = {}
+        self._called: dict[Program, _Shortcut | None] = {}
+        # The latest first. The flat ones take the positional arguments as they are.
+        self._shortcuts: tuple[_Shortcut, ...] = ()
+        self._flat_shortcuts: tuple[_Shortcut, ...] = ()
 
 
 def _borrowed(leaf: Any, name: str = "An argument") -> Array:

@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from funcgrad.backends.cpu import cache, machine, threads  # noqa: F401 (links the pool)
+from funcgrad.backends.cpu.direct_call import DirectCall
 from funcgrad.backends.cpu.frame import Unit
 from funcgrad.backends.cpu.routines import ENTRY, write_routine
 from funcgrad.backends.cpu.status import FIRST_FAILURE, OUT_OF_MEMORY
@@ -83,10 +84,16 @@ class Executable:
         status = (ctypes.c_int64 * 2)()
         self.code.entry(addresses, status)
         if status[0]:
-            self.raise_failure(*status)
+            self.raise_failure(bytes(status))
         return results
 
-    def raise_failure(self, code: int, culprit: int) -> NoReturn:
+    def direct_call(
+        self, weak_arguments: Sequence[bool], weak_results: Sequence[bool]
+    ) -> DirectCall:
+        return DirectCall(self, weak_arguments, weak_results)
+
+    def raise_failure(self, status: bytes) -> NoReturn:
+        code, culprit = memoryview(status).cast("q")
         if code == OUT_OF_MEMORY:
             raise MemoryError(
                 f"Unable to allocate {culprit / 2**30:.3g} GiB for a compiled function. For the "

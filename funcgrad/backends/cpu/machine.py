@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import threading
@@ -82,3 +83,8 @@ def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Any:
         for symbol in exports:
             library.export_symbol(symbol)
         return library.link(_linker(), os.urandom(8).hex())
+
+
+def keep_for_ever(*values: Any) -> None:
+    """For what native code may still use while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(values))

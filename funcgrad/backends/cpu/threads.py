@@ -37,8 +37,7 @@ _memory = (ctypes.c_int64 * (_RECORD * (_MOST_THREADS + 2)))()
 _pool = (ctypes.c_int64 * (_RECORD * (_MOST_THREADS + 1))).from_buffer(
     _memory, -ctypes.addressof(_memory) % (8 * _RECORD)
 )
-# Workers may still be spinning while the interpreter shuts down.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_memory))
+machine.keep_for_ever(_memory)
 
 
 def _set_limit() -> None:
@@ -59,7 +58,7 @@ os.register_at_fork(after_in_child=_forget_workers)
 def _library() -> Any:
     code = cache.compiled("threads", lambda: cache.Code.of(_module()))
     library = machine.link(code.object, code.imports, ["run_chunks"])
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    machine.keep_for_ever(library)
     return library
 
 

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
+
+.PHONY: demo test quick lint
+
+demo: $(VENV)/examples.installed
+	$(BIN)/python examples/heat_inverse.py
+
+test: $(VENV)/test.installed
+	$(PYTEST)
+
+quick: $(VENV)/test.installed
+	$(PYTEST) -m "not slow"
+
+lint: $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the package with one of its extras.
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
