@@ -50,7 +50,7 @@ def _trimmed(p: Array, function: str, fix: str, tolerance: float = 0.0) -> Array
 
 def polyval(p: Any, x: Any, *, unroll: int | None = None) -> Array:
     """The polynomial at `x`, by Horner's rule, which is always unrolled."""
-    coefficients, x = promote(as_strong(p), x)
+    coefficients, x = promote(as_strong(p), as_strong(x))
     check_ndim(coefficients, "The coefficients", 1)
     if not len(coefficients):
         return fnp.zeros_like(x)

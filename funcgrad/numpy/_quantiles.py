@@ -167,24 +167,22 @@ percentile = _quantile_function("percentile", 100)
 nanpercentile = _quantile_function("nanpercentile", 100)
 
 
-def median(
-    a: Any,
-    axis: Axis = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Array:
-    """The middle value, or the mean of the middle two."""
-    reject_out(out)
-    return _quantile(as_inexact(a), fnp.asarray(0.5), axis, "midpoint", keepdims, None, False)
+def _median_function(name: str) -> Callable[..., Array]:
+    def function(
+        a: Any,
+        axis: Axis = None,
+        out: None = None,
+        overwrite_input: bool = False,
+        keepdims: bool = False,
+    ) -> Array:
+        reject_out(out)
+        half, skip_nan = fnp.asarray(0.5), name.startswith("nan")
+        return _quantile(as_inexact(a), half, axis, "midpoint", keepdims, None, skip_nan)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = "The middle value, or the mean of the middle two."
+    return function
 
 
-def nanmedian(
-    a: Any,
-    axis: Axis = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Array:
-    """`median` of the elements that are not NaN."""
-    return nanquantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
+median = _median_function("median")
+nanmedian = _median_function("nanmedian")

@@ -26,7 +26,7 @@ __all__ = ["cross", "inner", "kron", "matvec", "outer", "tensordot", "vdot", "ve
 
 def factors(operands: Sequence[Any], dtype: Any = None) -> list[Array]:
     """The operands of a product, in `dtype` or else in their common one."""
-    return promote(*operands) if dtype is None else [fnp.asarray(x, dtype) for x in operands]
+    return promote(*(fnp.asarray(x, dtype) for x in operands))
 
 
 def _conjugated(x: Array) -> Array:
@@ -101,7 +101,7 @@ def vecmat(x1: Any, x2: Any, /) -> Array:
 
 def kron(a: Any, b: Any) -> Array:
     """The Kronecker product: a copy of `b` for each element of `a`, scaled by it."""
-    x, y = promote(a, b)
+    x, y = factors([a, b])
     x, y = with_ndim(x, y.ndim), with_ndim(y, x.ndim)
     ones = (1,) * x.ndim
     blocks = ops.reshape(x, interleaved(x.shape, ones)) * ops.reshape(y, interleaved(ones, y.shape))

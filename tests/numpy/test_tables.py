@@ -9,7 +9,7 @@ import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad.errors import ConcretizationTypeError
 from funcgrad.test_util import check_grads
-from tests.numpy.tables import algebra, analysis, arrangement
+from tests.numpy.tables import algebra, analysis, arrangement, large
 
 # NumPy warns of the empty and all-NaN slices in the tables.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -17,27 +17,27 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 CASES = arrangement.CASES + analysis.CASES + algebra.CASES
 
 
-def over(wanted):
+def over(wanted, cases=CASES):
     counts, chosen = collections.Counter(), []
-    for case in CASES:
+    for case in cases:
         counts[case.name] += 1
         if wanted(case):
             chosen.append(pytest.param(case, id=f"{case.name}-{counts[case.name]}"))
     return pytest.mark.parametrize("case", chosen)
 
 
-def assert_matches(got, want):
+def assert_matches(got, want, roundings=100):
     """The same nesting, shapes and dtypes, and the same values to rounding."""
     if isinstance(want, list | tuple):
         assert isinstance(got, list if isinstance(want, list) else tuple)
         for pair in zip(got, want, strict=True):
-            assert_matches(*pair)
+            assert_matches(*pair, roundings)
         return
     assert isinstance(got, fg.Array)
     want = np.asarray(want)
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
     if want.dtype.kind in "fc":
-        tolerance = 100 * np.finfo(want.dtype).eps
+        tolerance = roundings * np.finfo(want.dtype).eps
         np.testing.assert_allclose(np.asarray(got), want, rtol=tolerance, atol=tolerance)
     else:
         np.testing.assert_array_equal(np.asarray(got), want)
@@ -104,9 +104,7 @@ def test_derivatives_to_second_order(case):
     check_grads(*in_doubles(case), order=2, eps=1e-6)
 
 
-@pytest.mark.slow
-@over(lambda case: is_differentiable(case) and case.traceable)
-def test_compiled_gradient(case):
+def check_compiled_gradient(case):
     function, arrays = in_doubles(case)
 
     def total(arrays):
@@ -114,6 +112,29 @@ def test_compiled_gradient(case):
 
     for got, want in zip(fg.jit(fg.grad(total))(arrays), fg.grad(total)(arrays), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.slow
+@over(lambda case: is_differentiable(case) and case.traceable)
+def test_compiled_gradient(case):
+    check_compiled_gradient(case)
+
+
+@pytest.mark.slow
+@over(lambda case: True, large.CASES)
+def test_large_arrays_in_a_compiled_loop(case):
+    examples = [case.arrays, [x[::-1] if x is large.SIGNAL else x for x in case.arrays]]
+
+    def loop(*stacks):
+        return fg.lax.map(lambda arrays: case.run(fnp, *arrays), stacks)
+
+    got = fg.jit(loop)(*map(np.stack, zip(*examples, strict=True)))
+    for number, example in enumerate(examples):
+        row = fg.tree.map(lambda x, row=number: x[row], got)
+        # Sums here have up to 40,000 terms, and NumPy adds them in another order.
+        assert_matches(row, case.expected(*example), roundings=10_000)
+    if is_differentiable(case):
+        check_compiled_gradient(case)
 
 
 # NumPy turns the arguments of these into ndarrays, or calls its own function on them.
