@@ -6,6 +6,7 @@ length with small prime factors. Those become kernels.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -16,7 +17,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.cotangent import Accumulator, Cotangent
 from funcgrad.core.trace import BatchAxis, Primitive
-from funcgrad.core.types import ArrayType, NDArray, Shape, complex_dtype, real_dtype
+from funcgrad.core.types import ArrayType, DType, NDArray, Shape, complex_dtype, real_dtype
 from funcgrad.loopir.builder import Builder
 from funcgrad.loopir.butterflies import unit_roots
 from funcgrad.loopir.stockham import fourier_transform, radices
@@ -36,7 +37,8 @@ def _replaced(shape: Shape, axis: int, *extents: int) -> Shape:
 def multiply_along(x: Array, table: NDArray, axis: int) -> Array:
     """`x` times constants that run along its axes from `axis` on."""
     axes = tuple(range(axis, axis + table.ndim))
-    return ops.multiply(x, ops.broadcast(Concrete(table.astype(x.dtype)), x.shape, axes))
+    factors = Concrete(table.astype(x.dtype, copy=False))
+    return ops.multiply(x, ops.broadcast(factors, x.shape, axes))
 
 
 def resize_axis(x: Array, length: int, axis: int) -> Array:
@@ -50,7 +52,7 @@ def fast_length(least: int) -> int:
     """The first length from `least` on that is a multiple of 8, with no prime factor above 5."""
     bits = least.bit_length()
     odd = (3**threes * 5**fives for threes, fives in itertools.product(range(bits), repeat=2))
-    return min((part << max(3, ((least - 1) // part).bit_length()) for part in odd), default=8)
+    return min(part << max(3, ((least - 1) // part).bit_length()) for part in odd)
 
 
 def _scaled_in_place(x: NDArray, scale: float) -> NDArray:
@@ -122,10 +124,16 @@ def _as_matrix(x: Array, axis: int, inverse: bool, scale: float) -> Array:
     rows = next(count for count in range(math.isqrt(length), 0, -1) if length % count == 0)
     columns = length // rows
     first = fft(ops.reshape(x, _replaced(x.shape, axis, rows, columns)), axis, inverse)
-    powers = np.outer(np.arange(rows), np.arange(columns))
-    twist = unit_roots(-powers if inverse else powers, length)
+    twist = _twist(rows, columns, inverse, x.dtype)
     twisted = ops.move_axis(multiply_along(first, twist, axis), axis, axis + 1)
     return ops.reshape(fft(twisted, axis, inverse, scale), x.shape)
+
+
+@functools.lru_cache(maxsize=2)
+def _twist(rows: int, columns: int, inverse: bool, dtype: DType) -> NDArray:
+    """The table is as large as the data, so the transforms of one program share it."""
+    powers = np.outer(np.arange(rows), np.arange(columns))
+    return unit_roots(-powers if inverse else powers, rows * columns).astype(dtype, copy=False)
 
 
 def multiplicities(length: int) -> NDArray:
