@@ -45,7 +45,9 @@ def _count_events(key: Array, limit: Array, gaps: Callable[[Array], tuple[Array,
         return key, elapsed, state[2] + (elapsed <= limit)
 
     zeros = ops.zeros(limit.type)
-    _, _, count = lax.while_loop(lambda state: fnp.any(state[1] <= limit), step, (key, zeros, zeros))
+    _, _, count = lax.while_loop(
+        lambda state: fnp.any(state[1] <= limit), step, (key, zeros, zeros)
+    )
     return count
 
 

@@ -119,7 +119,7 @@ def chisquare(key: Any, df: Any, shape: Any = None, dtype: Any = None) -> Array:
 def f(key: Any, dfnum: Any, dfden: Any, shape: Any = None, dtype: Any = None) -> Array:
     """Fisher's F, with `dfnum` and `dfden` degrees of freedom."""
     shape, dtype, dfnum, dfden = float_arguments("f", shape, dtype, dfnum, dfden)
-    return ops.exp(_log_ratio(key, dfnum / 2, dfden / 2, shape)) * (dfden / dfnum)
+    return ops.exp(-_log_ratio(key, dfden / 2, dfnum / 2, shape)) * (dfden / dfnum)
 
 
 def t(key: Any, df: Any, shape: Any = None, dtype: Any = None) -> Array:

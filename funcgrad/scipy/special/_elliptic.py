@@ -39,7 +39,9 @@ ellipe: Function = from_scipy("ellipe(m)", _e_slope)
 
 
 def _delta(phi: Array, m: Array) -> Array:
-    return ops.sqrt(ops.cos(phi) ** 2 + (1 - m) * ops.sin(phi) ** 2)
+    """sqrt(1 - m sin(phi)**2), arranged so that neither it nor its derivative cancels."""
+    square = ops.sin(phi) ** 2
+    return ops.sqrt(ops.select(m < 0.5, 1 - m * square, ops.cos(phi) ** 2 + (1 - m) * square))
 
 
 def _incomplete_slope(phi: Array, m: Array, closed: Array, complete: Array, power: int) -> Array:

@@ -13,6 +13,7 @@ from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.types import FLOAT64
 from funcgrad.primitives.elementwise import Rule
+from funcgrad.scipy.special import _gamma_kernels as kernels
 from funcgrad.scipy.special._primitive import (
     Function,
     as_inexact,
@@ -45,9 +46,7 @@ __all__ = [
     "zeta",
 ]
 
-# The Bernoulli numbers B2, B4, ... B16.
-_EVEN_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
-# From here on, asymptotic series in those numbers are accurate to rounding.
+# From here on, asymptotic series in the Bernoulli numbers are accurate to rounding.
 _ASYMPTOTIC = 12
 
 
@@ -66,7 +65,7 @@ def _euler_maclaurin(s: Any, q: Array) -> Array:
     end = q + _ASYMPTOTIC
     factor = s / end
     tail = end / (s - 1) + 0.5
-    for k, number in enumerate(_EVEN_BERNOULLI, 1):
+    for k, number in enumerate(kernels.EVEN_BERNOULLI, 1):
         tail = tail + number / math.factorial(2 * k) * factor
         factor = factor * ((s + (2 * k - 1)) / end) * ((s + 2 * k) / end)
     return sum(((q + k) ** -s for k in range(_ASYMPTOTIC)), tail * end**-s)
@@ -96,7 +95,7 @@ def digamma_gap(x: Array, step: Array) -> Array:
     """psi(x + step) - psi(x), without the cancellation when x is much the larger."""
     growth = ops.log1p(step / x)
     series = growth + step / (x + step) / (2 * x)
-    for k, number in enumerate(_EVEN_BERNOULLI, 1):
+    for k, number in enumerate(kernels.EVEN_BERNOULLI, 1):
         series = series - number / (2 * k) * (1 / x) ** (2 * k) * ops.expm1(-2 * k * growth)
     large = (x >= _ASYMPTOTIC) & (x + step >= _ASYMPTOTIC)
     return ops.select(large, series, psi(x + step) - psi(x))
@@ -129,11 +128,11 @@ def _poch_log_slope(x: Array, m: Array) -> Array:
 
 
 gamma: Function = from_scipy("gamma(z)", lambda out, z: out * psi(z))
-gammaln: Function = from_scipy("gammaln(x)", lambda out, x: psi(x))
+gammaln: Function = from_scipy("gammaln(x)", lambda out, x: psi(x), inline=kernels.gammaln)
 loggamma = from_scipy("loggamma(z)", lambda out, z: psi(z))
 gammasgn = from_scipy("gammasgn(x)")
 rgamma = from_scipy("rgamma(z)", _rgamma_slope)
-psi: Function = from_scipy("psi(z)", lambda out, z: _trigamma(z))
+psi: Function = from_scipy("psi(z)", lambda out, z: _trigamma(z), inline=kernels.psi)
 digamma = psi
 betaln = from_scipy(
     "betaln(a, b)", lambda out, a, b: -digamma_gap(a, b), lambda out, a, b: -digamma_gap(b, a)

@@ -44,10 +44,13 @@ def _times(factor: Array, value: Array) -> Array:
     return ops.select(factor == 0, 0, factor * value)
 
 
+def _hyp1f1_slope(out: Array, a: Array, b: Array, z: Array) -> Array:
+    # SciPy gives hyp1f1(0, b, z) as infinite for a negative whole b, though the series is just 1.
+    return _times(a, ops.select(a == -1, 1, hyp1f1(a + 1, b + 1, z)) / b)
+
+
 hyp0f1: Function = from_scipy("hyp0f1(b, z)", None, lambda out, b, z: hyp0f1(b + 1, z) / b)
-hyp1f1: Function = from_scipy(
-    "hyp1f1(a, b, z)", None, None, lambda out, a, b, z: _times(a, hyp1f1(a + 1, b + 1, z) / b)
-)
+hyp1f1: Function = from_scipy("hyp1f1(a, b, z)", None, None, _hyp1f1_slope)
 hyp2f1: Function = from_scipy(
     "hyp2f1(a, b, c, z)",
     *[None] * 3,

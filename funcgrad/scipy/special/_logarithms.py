@@ -186,7 +186,7 @@ boxcox = from_scipy(
 )
 boxcox1p = from_scipy(
     "boxcox1p(x, lmbda)",
-    lambda out, x, lmbda: (1 + x) ** (lmbda - 1),
+    lambda out, x, lmbda: ops.exp(_xlog1py(lmbda - 1, x)),
     lambda out, x, lmbda: _boxcox_power_slope(ops.log1p(x), lmbda),
 )
 

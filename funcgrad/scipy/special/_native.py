@@ -44,8 +44,13 @@ def call_scipy(name: str, elements: Sequence[Element], output: int) -> Element:
     starts = _word_offsets(_find_loop(name, inputs)[1])
     words = range(starts[output], starts[output + 1])
     return scalars.from_parts(
-        [call(f"ufunc.{name}.{inputs}.{word}", *arguments, dtype=FLOAT64) for word in words]
+        [call(adapter_symbol(name, inputs, word), *arguments, dtype=FLOAT64) for word in words]
     )
+
+
+def adapter_symbol(name: str, inputs: str, word: int) -> str:
+    """A C function that gives one double of a ufunc's results. `inputs` are NumPy's type codes."""
+    return f"ufunc.{name}.{inputs}.{word}"
 
 
 def _type_code(element: Element) -> str:

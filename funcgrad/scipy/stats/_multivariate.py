@@ -10,7 +10,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import broadcast_shapes
-from funcgrad.scipy import linalg, special
+from funcgrad.scipy import special
 from funcgrad.scipy.special._primitive import in_double, rounded
 from funcgrad.scipy.stats._distribution import Frozen
 
@@ -22,6 +22,9 @@ _SUM_TOLERANCE = 1e-6
 
 def whitened(lower: Array, offsets: Array) -> Array:
     """Each vector along the last axis of `offsets`, divided by the triangular matrix `lower`."""
+    # Imported here, so that the distributions of one variable do not wait for it.
+    from funcgrad.scipy import linalg
+
     if lower.ndim == 2:
         columns = offsets.reshape(math.prod(offsets.shape[:-1]), len(lower)).T
         return linalg.solve_triangular(lower, columns, lower=True).T.reshape(offsets.shape)
