@@ -83,13 +83,9 @@ def rank_one_terms(u, values, vh):
     return values, u[:, None, :k] * vh[:k].T
 
 
-def as_complex(*arrays):
-    return [x + np.complex64(0) for x in arrays]
-
-
 def in_order(values, *vectors):
     """The results of `eig`, whose order is arbitrary, as complex arrays in a fixed one."""
-    values, *vectors = as_complex(values, *vectors)
+    values, *vectors = (x + np.complex64(0) for x in (values, *vectors))
     order = (values.real + 0.37 * values.imag).argsort()
     return [values[order], *(projectors(values, v[:, order])[1] for v in vectors)]
 
@@ -157,7 +153,7 @@ CASES = {
         lambda lib, a, b: projectors(*lib.sp.eigh(a, b)), "square", "positive"
     ),
     "expm": case(lambda lib, a: lib.sp.expm(a * 6), "square"),
-    "sqrtm": case(lambda lib, a: as_complex(lib.sp.sqrtm(a)), "dominant"),
+    "sqrtm": case(lambda lib, a: lib.sp.sqrtm(a), "dominant"),
     "polar": case(lambda lib, a: lib.sp.polar(a), "tall"),
     "sylvester": case(
         lambda lib, a, b, q: lib.sp.solve_sylvester(a, b, q), "dominant", "square", "square"

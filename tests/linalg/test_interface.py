@@ -229,10 +229,19 @@ def test_expm_is_nan_beyond_max_squarings():
 def test_square_roots_off_the_beaten_track():
     indefinite = a.real @ np.diag([-1.0, -1, 4, 9]) @ np.linalg.inv(a.real)
     want = a.real @ np.diag([1j, 1j, 2, 3]) @ np.linalg.inv(a.real)
-    assert_close([OURS.sp.sqrtm(indefinite)], [want], 1e-12)
-    assert_close([OURS.sp.sqrtm(np.ones((5, 5)))], [np.ones((5, 5), complex) / 5**0.5], 1e-7)
-    assert_close([OURS.sp.sqrtm(np.zeros((3, 3)))], [np.zeros((3, 3), complex)], 0)
+    assert_close([OURS.sp.sqrtm(indefinite + 0j)], [want], 1e-12)
+    assert np.isnan(OURS.sp.sqrtm(indefinite)).all()
     assert np.isnan(OURS.sp.sqrtm(np.eye(2, k=1))).all()
+    for projector in (np.zeros((3, 3)), np.array([[0.0, 1], [0, 1]]), np.diag([0.0, 1, 0])):
+        assert_close([OURS.sp.sqrtm(projector)], [projector], 1e-15)
+
+
+@pytest.mark.parametrize("n", [3, 5, 8, 17, 40])
+def test_square_root_of_a_semidefinite_matrix(n):
+    basis = np.linalg.qr(Inputs(n, "float64").array(n, 2))[0]
+    for projector in (np.full((n, n), 1 / n), basis @ basis.T):
+        # Rounding moves a zero eigenvalue by eps, and so its root by sqrt(eps).
+        assert_close([OURS.sp.sqrtm(9 * projector)], [3 * projector], 1e-7)
 
 
 def test_numpy_functions_trace():

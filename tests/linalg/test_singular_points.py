@@ -198,7 +198,7 @@ SMOOTH_AT_IDENTITY = {
     "pinv": lambda lib, a: lib.pinv(a),
     "pinv with a cutoff": lambda lib, a: lib.pinv(a, rtol=1e-3),
     "lstsq": lambda lib, a: lib.lstsq(a, np.arange(3.0))[0],
-    "sqrtm": lambda lib, a: lib.sqrtm(a).real,
+    "sqrtm": lambda lib, a: lib.sqrtm(a),
     "expm": lambda lib, a: lib.expm(a),
     "expm at zero": lambda lib, a: lib.expm(a - np.eye(3)),
     "nuclear norm": lambda lib, a: lib.norm(a, "nuc"),

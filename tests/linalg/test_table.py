@@ -43,8 +43,9 @@ def test_values(case, dtype):
         assert_close(case.ours(*map(fg.numpy.asarray, args)), want, tolerance(dtype))
 
 
+@slow
 @every_case
-@pytest.mark.parametrize(("n", "dtype"), [(3, "float64"), pytest.param(8, "complex64", marks=slow)])
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float64"), (6, "float64"), (8, "complex64")])
 def test_compiled_values(case, n, dtype):
     args = case.arguments(n, dtype)
     assert_close(fg.jit(case.ours)(*args), case.reference(*args), tolerance(dtype))
@@ -152,6 +153,17 @@ def test_cholesky_derivatives_by_blocks(dtype):
     gradients = np.asarray(fg.jit(fg.grad(total))(np.stack([a, -a])))
     assert_close([pairing(gradients[:1], directions)], [pairing(want, weights)], 1e-8)
     np.testing.assert_array_equal(gradients[1], 0)
+
+
+@pytest.mark.parametrize("n", [3, 8])
+def test_a_batch_that_is_large_enough_for_threads(n):
+    stack = Inputs(0, "float64").array(3001, n, n) + 2 * n * np.eye(n)
+
+    def results(lib, a):
+        return [lib.inv(a), lib.det(a), lib.cholesky(a), lib.eigvalsh(a), lib.svdvals(a)]
+
+    got = fg.jit(lambda a: results(fg.numpy.linalg, a))(stack)
+    assert_close(got, results(np.linalg, stack), tolerance("float64"))
 
 
 @every_case

@@ -11,9 +11,10 @@ from funcgrad.core.array import Array
 from funcgrad.core.trace import Tangent
 from funcgrad.core.types import FLOAT64, ArrayType, real_dtype
 from funcgrad.primitives.linalg import routines, unrolled
-from funcgrad.primitives.linalg.base import MatrixPrimitive, frozen, isolated
+from funcgrad.primitives.linalg.base import LinearInFirst, MatrixPrimitive, frozen, isolated
 from funcgrad.primitives.linalg.matrices import (
     adjoint,
+    conjugated,
     finite_members,
     from_blocks,
     hermitian_from_lower,
@@ -51,8 +52,7 @@ _SMALLEST_SPLIT = 160
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle, with the diagonal halved."""
-    weights = ops.convert(ops.sign(off_diagonal_distance(a.shape)) + 1, real_dtype(a.dtype))
-    return a * (weights * 0.5)
+    return triangle(ops.select(off_diagonal_distance(a.shape) == 0, a * 0.5, a), lower=True)
 
 
 def _divided_by_upper(x: Array, upper: Array) -> Array:
@@ -74,30 +74,58 @@ class _Cholesky(MatrixPrimitive):
 
     def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
         factor = self.bind(*primals)
-        block = max(_SMALLEST_SPLIT, factor.shape[-1] // 4 + 1)
-        change = _cholesky_tangent(factor, hermitian_from_lower(tangents[0]), block)
+        change = _cholesky_tangent.bind(triangle(tangents[0], lower=True), factor, transpose=False)
         return factor, triangle(change, lower=True)
 
 
-def _cholesky_tangent(factor: Array, change: Array, block: int) -> Array:
-    """Murray, "Differentiation of the Cholesky decomposition" (2016).
+class _CholeskyTangent(LinearInFirst):
+    """The lower triangular x with x L^H + L x^H = e, from the lower triangle of e.
 
-    His closed form takes 3 n^3 operations. Used only on diagonal blocks of up to order `block`,
-    with the block algorithm differentiated between them, it takes about n^3.
+    See Murray, "Differentiation of the Cholesky decomposition" (2016).
+    """
+
+    by_columns = False
+
+    def expand(self, e: Array, factor: Array, *, transpose: bool) -> Array:
+        if transpose:
+            block = max(_SMALLEST_SPLIT, factor.shape[-1] // 4 + 1)
+            return conjugated(_lower_half(_cholesky_adjoint(factor, conjugated(e), block)))
+        whitened = _on_both_sides(factor, hermitian_from_lower(e), lower=True)
+        return triangular_product(factor, _lower_half(whitened), lower=True)
+
+    def jvp(self, primals: Any, tangents: Any, *, transpose: bool) -> tuple[Array, Array]:
+        x = self.bind(*primals, transpose=transpose)
+        change, d_factor = ops.tangent_or_zeros(x, tangents[0]), tangents[1]
+        if d_factor is not None and transpose:
+            change = change - (x + adjoint(x)) @ conjugated(d_factor)
+        elif d_factor is not None:
+            cross = x @ adjoint(d_factor)
+            change = change - cross - adjoint(cross)
+        return x, self.bind(change, primals[1], transpose=transpose)
+
+
+def _on_both_sides(triangular: Array, hermitian: Array, lower: bool) -> Array:
+    """inverse(triangular) hermitian inverse(triangular)^H"""
+    half = triangular_solve(triangular, hermitian, lower)
+    return triangular_solve(triangular, adjoint(half), lower)
+
+
+def _cholesky_adjoint(factor: Array, g: Array, block: int) -> Array:
+    """The lower triangle of the Hermitian s for which s L has the lower triangle of g.
+
+    The closed form takes 3 n^3 operations. Splitting down to order `block` takes about n^3.
     """
     n = factor.shape[-1]
     if n <= block:
-        half = triangular_solve(factor, change, lower=True)
-        whitened = triangular_solve(factor, adjoint(half), lower=True)
-        return triangular_product(factor, _lower_half(whitened), lower=True)
+        product = triangular_product(adjoint(factor), g, lower=False)
+        return _on_both_sides(adjoint(factor), hermitian_from_lower(product), lower=False)
     k = n // 2
     first, corner = factor[..., :k, :k], factor[..., k:, :k]
-    d_first = _cholesky_tangent(first, change[..., :k, :k], block)
-    d_corner = _divided_by_upper(change[..., k:, :k] - corner @ adjoint(d_first), adjoint(first))
-    cross = d_corner @ adjoint(corner)
-    rest = isolated(change[..., k:, k:] - cross - adjoint(cross))
-    d_last = _cholesky_tangent(factor[..., k:, k:], rest, block)
-    return from_blocks([d_first, ops.zeros(transposed(corner).type)], [d_corner, d_last])
+    last = _cholesky_adjoint(factor[..., k:, k:], g[..., k:, k:], block)
+    rest = adjoint(g[..., k:, :k]) - adjoint(corner) @ hermitian_from_lower(last)
+    upper = triangular_solve(adjoint(first), rest, lower=False)
+    top = _cholesky_adjoint(first, g[..., :k, :k] - upper @ corner, block)
+    return from_blocks([top, ops.zeros(upper.type)], [adjoint(upper), last])
 
 
 class _LU(MatrixPrimitive):
@@ -213,6 +241,7 @@ class _ColumnPivots(MatrixPrimitive):
 
 
 _cholesky = _Cholesky("cholesky")
+_cholesky_tangent = _CholeskyTangent("cholesky_tangent")
 _lu = _LU("lu")
 _row_order = _RowOrder("row_order")
 _qr = _QR("qr")

@@ -24,7 +24,7 @@ from funcgrad.loopir.builder import Builder
 from funcgrad.loopir.expression import constant, is_constant, select
 from funcgrad.loopir.fortran import call_fortran
 from funcgrad.loopir.symbols import address_of
-from funcgrad.loopir.values import Stored, Value, row_major_strides
+from funcgrad.loopir.values import Stored, Value, constant_index
 
 INT32: DType = np.dtype(np.int32)
 # The libraries start threads of their own for larger operands than this, in elements.
@@ -49,10 +49,15 @@ class Operand(NamedTuple):
 
 
 class ByLayout(NamedTuple):
-    """One of two letters. The first operand may then be stored either way, and is not copied."""
+    """One of two letters, by how the first operand is stored. It goes with `STRIDE`."""
 
     row_major: str
     column_major: str
+
+
+class _Layout(NamedTuple):
+    column_major: bool
+    stride: int
 
 
 def read(array: Array) -> Operand:
@@ -75,6 +80,8 @@ def workspace(dtype: DType) -> Slot:
     return Slot("workspace", ArrayType((1,), dtype))
 
 
+# The leading dimension of the first operand, a square matrix that is then read where it lies.
+STRIDE = "stride"
 STATUS = write(INT32)
 IGNORED_STATUS = scratch(INT32)
 
@@ -108,9 +115,11 @@ def _result_types(signature: Sequence[Any], batch: Shape) -> list[ArrayType]:
     return [x.type.with_shape(batch + x.type.shape) for x in _slots(signature, "update", "write")]
 
 
-def _scalar_argument(argument: Any, dtype: DType, column_major: bool) -> Any:
-    if isinstance(argument, ByLayout):
-        return argument.column_major if column_major else argument.row_major
+def _scalar_argument(argument: Any, dtype: DType, layout: _Layout | None) -> Any:
+    if layout and isinstance(argument, ByLayout):
+        return argument.column_major if layout.column_major else argument.row_major
+    if layout and argument == STRIDE:
+        return layout.stride
     return dtype.type(argument) if isinstance(argument, float) else argument
 
 
@@ -134,7 +143,7 @@ def _with_workspace_sizes(name: str, dtype: DType, signature: tuple[Any, ...]) -
     answers = {}
     for position, argument in enumerate(signature):
         if not isinstance(argument, Slot):
-            memory.append(_in_memory(_scalar_argument(argument, dtype, False)))
+            memory.append(_in_memory(_scalar_argument(argument, dtype, None)))
             continue
         # A query touches no array but the first element of each workspace.
         memory.append(np.zeros(1, argument.type.dtype))
@@ -153,15 +162,6 @@ def _with_workspace_sizes(name: str, dtype: DType, signature: tuple[Any, ...]) -
     return tuple(sized)
 
 
-def _is_dense(shape: Shape, strides: Shape) -> bool:
-    layout = zip(shape, strides, row_major_strides(shape), strict=True)
-    return all(extent == 1 or stride == wanted for extent, stride, wanted in layout)
-
-
-def _takes_either_layout(signature: Sequence[Any]) -> bool:
-    return any(isinstance(argument, ByLayout) for argument in signature)
-
-
 class _Routine(Primitive):
     """Made only by `expand` rules, and so never differentiated or batched."""
 
@@ -173,7 +173,8 @@ class _Routine(Primitive):
     def evaluate(
         self, wanted: NDArray, *operands: NDArray, name: str, dtype: DType, signature: Any
     ) -> list[NDArray]:
-        column_major = _takes_either_layout(signature) and operands[0].mT.flags.c_contiguous
+        column_major = STRIDE in signature and operands[0].mT.flags.c_contiguous
+        layout = _Layout(column_major, operands[0].shape[-1])
         given = iter([operands[0].mT if column_major else operands[0], *operands[1:]])
         memory: list[NDArray] = []
         addresses: list[Iterator[int]] = []
@@ -181,7 +182,7 @@ class _Routine(Primitive):
         for argument in signature:
             role = argument.role if isinstance(argument, Slot) else None
             if role is None:
-                array = _in_memory(_scalar_argument(argument, dtype, column_major))
+                array = _in_memory(_scalar_argument(argument, dtype, layout))
             elif role in ("read", "update"):
                 array = np.array(next(given), order="C", copy=role == "update" or None)
             else:
@@ -209,8 +210,10 @@ class _Routine(Primitive):
         signature: Any,
     ) -> list[Value]:
         rank = len(wanted.shape)
-        column_major = _takes_either_layout(signature) and _is_column_major(operands[0])
-        stacks = _stacks(builder, signature, types, operands, column_major)
+        first, layout = operands[0], None
+        if STRIDE in signature:
+            first, layout = _readable(builder, first)
+        stacks = _stacks(builder, signature, types, [first, *operands[1:]])
         wanted = builder.reusable(wanted, indexed=rank > 0)
         serial = all(x.type.size <= _LARGEST_SERIAL_OPERAND for x in _slots(signature, "update"))
         with ExitStack() as loops:
@@ -226,7 +229,7 @@ class _Routine(Primitive):
                 elif isinstance(argument, Slot):
                     arguments.append(builder.allocate(argument.type).pointer("w"))
                 else:
-                    arguments.append(_scalar_argument(argument, dtype, column_major))
+                    arguments.append(_scalar_argument(argument, dtype, layout))
             library, routine = name.split(".")
             call_fortran(builder, library, routine, dtype, *arguments)
         results = [stacks[at] for at in stacks if signature[at].role != "read"]
@@ -236,8 +239,12 @@ class _Routine(Primitive):
 _ACCESS = {"read": "r", "update": "rw", "write": "w"}
 
 
-def _is_column_major(x: Value) -> bool:
-    return isinstance(x, Stored) and _is_dense(x.shape[:-3:-1], x.strides[:-3:-1])
+def _readable(builder: Builder, x: Value) -> tuple[Stored, _Layout]:
+    """Square matrices in memory that BLAS can read, copied only if their layout rules that out."""
+    n = x.shape[-1]
+    if isinstance(x, Stored) and min(x.strides[-2:]) == 1 and max(x.strides[-2:]) >= n:
+        return x, _Layout(x.strides[-1] != 1, max(x.strides[-2:]))
+    return builder.contiguous(x), _Layout(False, n)
 
 
 def _stacks(
@@ -245,7 +252,6 @@ def _stacks(
     signature: Sequence[Any],
     types: Sequence[ArrayType],
     operands: Sequence[Value],
-    column_major: bool,
 ) -> dict[int, Stored]:
     """The memory of each argument that differs between members, by its position."""
     given, result_types = iter(operands), iter(types)
@@ -259,10 +265,10 @@ def _stacks(
             stacks[position] = builder.writable(next(given))
             next(result_types)
         else:
-            x, core = next(given), argument.type.shape
-            usable = isinstance(x, Stored) and (
-                (column_major and not stacks) or _is_dense(core, x.strides[-len(core) :])
-            )
+            x = next(given)
+            member = constant_index([0] * (x.type.ndim - argument.type.ndim))
+            dense = isinstance(x, Stored) and x.row(*member).is_contiguous
+            usable = dense or (STRIDE in signature and not stacks)
             stacks[position] = builder.stored(x) if usable else builder.contiguous(x)
     return stacks
 

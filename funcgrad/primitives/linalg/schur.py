@@ -96,21 +96,23 @@ class _Sylvester(LinearInFirst):
 
 
 class _SquareRoot(MatrixPrimitive):
-    """The principal root of a complex matrix, by Björck and Hammarling's Schur method (1983)."""
+    """The principal root, by Björck and Hammarling's Schur method (1983)."""
 
     def expand(self, a: Array) -> Array:
-        t, z = _schur.bind_all(a)
+        t, z = _schur.bind_all(ops.convert(a, complex_dtype(a.dtype)))
         size = _largest_entry(t)
-        # Rounding must not move a negative eigenvalue to the other side of the branch cut.
+        noise = (4 * a.shape[-1] * epsilon(a)) * size[..., None]
+        # Rounding must not move an eigenvalue across the branch cut, or from zero onto it.
         values = main_diagonal(t)
-        is_real = abs(ops.imag(values)) <= (a.shape[-1] * 4 * epsilon(a)) * size[..., None]
-        on_cut = is_real & (ops.real(values) < 0)
-        values = ops.select(on_cut, ops.convert(ops.real(values), a.dtype), values)
-        root = _triangular_root(t, ops.sqrt(values))
-        # A singular matrix may have no root, and LAPACK then solves a perturbed equation.
-        exists = _largest_entry(root) <= ops.sqrt(size) * (0.1 / epsilon(a))
-        exists &= _largest_entry(root @ root - t) <= size * epsilon(a) ** 0.25
-        return z @ nan_unless(exists, root) @ adjoint(z)
+        on_cut = (abs(ops.imag(values)) <= noise) & (ops.real(values) < 0)
+        negative = on_cut & (ops.real(values) < -noise)
+        values = ops.select(on_cut, 0, values) + ops.select(negative, ops.real(values), 0)
+        root = _triangular_root(t, ops.sqrt(values), ops.sqrt(size * epsilon(a)))
+        # A singular matrix may have no root.
+        exists = _largest_entry(root @ root - t) <= size * epsilon(a) ** 0.25
+        if a.dtype.kind != "c":
+            exists &= ~ops.reduce_max(negative, (a.ndim - 2,))
+        return nan_unless(exists, ops.convert(z @ root @ adjoint(z), a.dtype))
 
     def jvp(self, primals: Any, tangents: Any) -> tuple[Array, Array]:
         root = self.bind(*primals)
@@ -122,13 +124,27 @@ def _largest_entry(a: Array) -> Array:
     return ops.reduce_max(abs(a), (a.ndim - 2, a.ndim - 1))
 
 
-def _triangular_root(t: Array, roots: Array) -> Array:
+def _triangular_root(t: Array, roots: Array, least: Array) -> Array:
+    """The root of t that has the diagonal `roots`.
+
+    Its entries are divided by sums of two of those. So that rounding error is not divided by
+    rounding error, several that are below `least` count as that much.
+    """
+    tiny = abs(roots) < least[..., None]
+    several = ops.reduce_sum(ops.convert(tiny, INT32), (tiny.ndim - 1,))[..., None] > 1
+    divisors = ops.select(tiny & several, ops.convert(least, t.dtype)[..., None], roots)
+    return _with_diagonal(_joined_blocks(_with_diagonal(t, divisors)), roots)
+
+
+def _with_diagonal(a: Array, diagonal: Array) -> Array:
+    return ops.select(off_diagonal_distance(a.shape) == 0, diagonal[..., None, :], a)
+
+
+def _joined_blocks(t: Array) -> Array:
     """Joins the roots of diagonal blocks in pairs, all pairs of one size in one batched call."""
     n, batch = t.shape[-1], t.shape[:-2]
     padded = 2 ** math.ceil(math.log2(n))
-    on_diagonal = off_diagonal_distance(t.shape) == 0
-    t = ops.select(on_diagonal, roots[..., None, :], t)
-    filler = identity(t, (padded, padded)) * roots[..., :1, None]
+    filler = identity(t, (padded, padded)) * t[..., :1, :1]
     t = ops.update_window(filler, t, ops.whole_window(t.shape))
     blocks = main_diagonal(t)[..., None, None]
     while (size := blocks.shape[-1]) < padded:
@@ -197,7 +213,6 @@ def solve_lyapunov(a: Array, c: Array) -> Array:
 
 
 def sqrtm(a: Array) -> Array:
-    a = ops.convert(a, complex_dtype(a.dtype))
     return _square_root.bind(a) if a.size else a
 
 

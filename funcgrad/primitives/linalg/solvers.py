@@ -97,12 +97,13 @@ class _Triangular(_Operator):
             return _unrolled_columns(self.name, a, b, lower, unit)
         n, k = b.shape[-2:]
         part, diagonal = ByLayout(*("UL" if lower else "LU")), "U" if unit else "N"
+        matrix = read(a), routines.STRIDE
         if k == 1:
-            arguments = part, ByLayout("T", "N"), diagonal, n, read(a), n, update(b), 1
+            arguments = part, ByLayout("T", "N"), diagonal, n, *matrix, update(b), 1
             return routines.call(f"{self.routine}v", a, *arguments)[0]
         # Fortran sees the transpose of b, so the matrix acts on it from the right.
         flags = "R", part, ByLayout("N", "T"), diagonal
-        return routines.call(f"{self.routine}m", a, *flags, k, n, 1.0, read(a), n, update(b), k)[0]
+        return routines.call(f"{self.routine}m", a, *flags, k, n, 1.0, *matrix, update(b), k)[0]
 
 
 class _TriangularSolve(_Triangular, _Solve):

@@ -103,5 +103,5 @@ def expm_frechet(
 
 
 def sqrtm(A: Any) -> Array:
-    """The principal square root, or NaN if there is none. It is always complex."""
+    """The principal square root, or NaN if there is none of A's dtype: pass A + 0j for any."""
     return linalg.sqrtm(operands.square(A, "sqrtm"))
