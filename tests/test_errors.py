@@ -61,7 +61,7 @@ MISTAKES = {
     ],
     (errors.UnexpectedTracerError, RuntimeError): [
         ("escaped from jit", lambda: escaped() + 1),
-        ("escaped from jit", lambda: jit(lambda x: x + escaped())),
+        ("escaped from jit", lambda: fg.jit(lambda x: x + escaped())(X)),
         ("Return the value", lambda: np.asarray(escaped())),
     ],
     (errors.ImmutableArrayError, TypeError): [

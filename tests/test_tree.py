@@ -41,13 +41,18 @@ def test_leaves_and_their_paths():
     assert fg.tree.unflatten(treedef, leaves) == TREE
     paths = [tree_util.keystr(path) for path, _ in fg.tree.leaves_with_path(TREE)]
     assert paths == ["['a'].stiffness", "['b'][0]", "['b'][2].x"]
-    names = fg.tree.map_with_path(lambda p, _: tree_util.keystr(p, simple=True, separator="/"), TREE)
+    names = fg.tree.map_with_path(
+        lambda p, _: tree_util.keystr(p, simple=True, separator="/"), TREE
+    )
     assert names["b"][2].x == "b/2/x"
 
 
 def test_functions_of_trees():
     assert fg.tree.map(operator.add, TREE, TREE)["a"] == Spring(6.0, 2)
-    assert fg.tree.map(str, [None, (1,)], is_leaf=lambda x: not isinstance(x, list)) == ["None", "(1,)"]
+    assert fg.tree.map(str, [None, (1,)], is_leaf=lambda x: not isinstance(x, list)) == [
+        "None",
+        "(1,)",
+    ]
     assert tree_util.tree_reduce(operator.mul, TREE, 2) == 12
     assert not fg.tree.all([1, {"a": 0}])
     assert fg.tree.broadcast([1, 2], [(0, 0), {"a": 0}]) == [(1, 1), {"a": 2}]

@@ -24,9 +24,6 @@ class StagedTracer(Tracer):
         self.weak_type = False
         self._source = source
 
-    # The compiler's rewrites still use this name for `owner`.
-    trace = property(lambda self: self.owner)
-
     def origin(self) -> Source:
         return self._source
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from funcgrad.core.array import Array, Concrete
-from funcgrad.core.errors import DifferentiationError
+from funcgrad.core.errors import ConcretizationTypeError, DifferentiationError
 from funcgrad.core.source import Source, user_source
 from funcgrad.core.tracer import Tracer, escaped_tracer_error
 
@@ -152,9 +152,12 @@ class Trace:
         self._token = _current.set(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, traceback: Any) -> None:
         _current.reset(self._token)
         self.finished = True
+        # NumPy replaces the error from `ndarray[i] = tracer` with a misleading one of its own.
+        if type(error) is ValueError and isinstance(error.__cause__, ConcretizationTypeError):
+            raise error.__cause__.with_traceback(traceback) from None
 
 
 class EvaluationTrace(Trace):

@@ -41,7 +41,13 @@ def structure(tree: PyTree, is_leaf: IsLeaf = None) -> PyTreeDef:
 
 def tree_map(f: Callable[..., Any], tree: PyTree, *rest: PyTree, is_leaf: IsLeaf = None) -> PyTree:
     """Apply `f` to the corresponding leaves of one or more trees."""
-    return optree.tree_map(f, tree, *rest, is_leaf=is_leaf, namespace=NAMESPACE)
+    first, treedef = flatten(tree, is_leaf)
+    try:
+        others = [treedef.flatten_up_to(other) for other in rest]
+    except ValueError:
+        found = " and ".join(str(structure(each, is_leaf)) for each in (tree, *rest))
+        raise ArgumentError(f"The trees have different structures: {found}.") from None
+    return treedef.unflatten(map(f, first, *others))
 
 
 def leaf_names(treedef: PyTreeDef, root: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def as_array(x: Any, name: str = "An operand") -> Array:
         return x
     if type(x) in PYTHON_SCALAR_DTYPES:
         return Concrete(_python_scalar(x), weak_type=True)
-    if isinstance(x, np.ndarray) and x.dtype == object:
+    if type(x) is np.ndarray and x.dtype == object:
         return as_array(x.tolist(), name)
     if isinstance(x, list | tuple) and holds_tracer(x):
         return _stacked([as_array(item, name) for item in x], name)
@@ -67,7 +67,7 @@ def as_ndarray(x: Any, name: str, dtype: DType | None = None) -> NDArray:
         return x
     if type(x) in PYTHON_SCALAR_DTYPES and dtype is not None:
         return _number(x, dtype)._value
-    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+    if _any_item([x], lambda item: isinstance(item, np.ndarray) and hasattr(item, "mask")):
         raise DTypeError(
             f"{name} is a masked array, whose mask would be ignored.",
             fix="Pass x.filled(value), and the mask as an array of its own for fnp.where.",
@@ -81,8 +81,8 @@ def as_ndarray(x: Any, name: str, dtype: DType | None = None) -> NDArray:
     if value.dtype.kind not in "biufc":
         held = {"U": "strings", "S": "strings", "M": "datetimes", "m": "time differences"}
         raise DTypeError(
-            f"{name} is not numeric: it is a {type(x).__name__} "
-            f"that holds {held.get(value.dtype.kind, 'Python objects')}.",
+            f"{name} is not numeric: this {type(x).__name__} "
+            f"holds {held.get(value.dtype.kind, 'Python objects')}.",
             fix="Convert it to numbers. To pass it through jit as it is, list it in "
             "static_argnums or static_argnames, or register its class as a pytree.",
         )
@@ -100,10 +100,19 @@ def _ragged_error(name: str) -> ShapeError:
 
 
 def holds_tracer(items: Sequence[Any]) -> bool:
+    return _any_item(items, lambda item: isinstance(item, Tracer))
+
+
+def _any_item(items: Sequence[Any], test: Callable[[Any], bool]) -> bool:
+    """Whether an item of nested lists, tuples and object arrays passes the test."""
+    if PYTHON_SCALAR_DTYPES.keys() >= set(map(type, items)):
+        return False
     for item in items:
+        if test(item):
+            return True
         if isinstance(item, np.ndarray) and item.dtype == object:
             item = [item.tolist()]
-        if isinstance(item, Tracer) or (isinstance(item, list | tuple) and holds_tracer(item)):
+        if isinstance(item, list | tuple) and _any_item(item, test):
             return True
     return False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from funcgrad import primitives as ops
 from funcgrad.core import tree
@@ -12,17 +12,19 @@ from funcgrad.core.array import Array, Concrete, scalar, with_weak_type
 from funcgrad.core.errors import ArgumentError, DifferentiationError, DTypeError, ShapeError
 from funcgrad.core.program import Program
 from funcgrad.core.pruning import chosen, merged, negated, presence, present, spread
+from funcgrad.core.trace import current_trace
 from funcgrad.core.tree import Partial, PyTree, PyTreeDef
 from funcgrad.core.types import ArrayType, is_inexact
 from funcgrad.transforms.flattening import (
     Flattened,
     Layout,
+    argument_arrays,
     check_callable,
     flatten_arrays,
     named_after,
     type_of,
 )
-from funcgrad.transforms.forward import jvp_flat
+from funcgrad.transforms.forward import JVPTrace, jvp_flat
 from funcgrad.transforms.splitting import PartialTrace
 from funcgrad.transforms.transposition import stage_linear, transposed
 
@@ -64,7 +66,7 @@ def matching(value: Any, type: ArrayType, name: str) -> Array:
 
 
 class _WithAux(Flattened):
-    """Also returns the arrays in the auxiliary output, last, cut off from differentiation."""
+    """Also returns the arrays in the auxiliary output, last, without their tangents."""
 
     def __init__(self, function: Function, arguments: Layout, has_aux: bool):
         super().__init__(function, arguments)
@@ -83,7 +85,8 @@ class _WithAux(Flattened):
         self._aux, self._aux_tree = tree.flatten(aux)
         self._is_array = [isinstance(leaf, Array) or _holds_objects(leaf) for leaf in self._aux]
         self._arrays = [ops.as_array(leaf) for leaf in chosen(self._aux, self._is_array)]
-        return results + [ops.stop_gradient.bind(array) for array in self._arrays]
+        # Only this derivative is cut off; an enclosing one still sees aux.
+        return results + cast(JVPTrace, current_trace()).unpack(self._arrays)[0]
 
     def main(self, outputs: Sequence[Any]) -> list[Any]:
         return list(outputs[: self.result.treedef.num_leaves])
@@ -230,7 +233,11 @@ def select_arguments(
         replaced = dict(zip(positions, [picked] if single else picked, strict=True))
         return fun(*(replaced.get(i, arg) for i, arg in enumerate(args)), **kwargs)
 
-    picked = tuple(args[position] for position in positions)
+    leaves, treedef = tree.flatten(
+        ([x if i in positions else None for i, x in enumerate(args)], {})
+    )
+    arrays, _ = treedef.unflatten(argument_arrays(fun, treedef, leaves, [True] * len(leaves)))
+    picked = tuple(arrays[position] for position in positions)
     return restricted, picked[0] if single else picked
 
 

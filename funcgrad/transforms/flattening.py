@@ -16,7 +16,7 @@ from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, with_weak_type
 from funcgrad.core.errors import ArgumentError, FuncgradError
-from funcgrad.core.pruning import Flags
+from funcgrad.core.pruning import Flags, chosen
 from funcgrad.core.tree import PyTree, PyTreeDef
 from funcgrad.core.types import ArrayType, DType, Shape, canonical_dtype
 
@@ -120,3 +120,14 @@ def argument_names(function: Callable[..., Any], treedef: PyTreeDef) -> list[str
         return accessor[2:].codify(key)  # type: ignore[no-any-return]
 
     return [spelled(accessor) for accessor in treedef.accessors()]
+
+
+def argument_arrays(
+    function: Callable[..., Any], treedef: PyTreeDef, leaves: Sequence[Any], wanted: Sequence[bool]
+) -> list[Array]:
+    """The `wanted` leaves of `(args, kwargs)` as Arrays. An error names the parameter."""
+    try:
+        return [ops.as_array(leaf) for leaf in chosen(leaves, wanted)]
+    except FuncgradError:
+        names = [f"The argument {name}" for name in argument_names(function, treedef)]
+    return list(map(ops.as_array, chosen(leaves, wanted), chosen(names, wanted)))

@@ -15,6 +15,7 @@ from funcgrad.core.trace import BatchAxis
 from funcgrad.core.tree import PyTreeDef
 from funcgrad.transforms.batching import BatchTrace
 from funcgrad.transforms.flattening import (
+    argument_arrays,
     argument_names,
     check_callable,
     flatten_arrays,
@@ -76,7 +77,7 @@ def _batches_first(
 ) -> list[Array]:
     """The mapped leaves with their mapped axis first, once the sizes are seen to agree."""
     batched, positions = presence(axes), present(axes)
-    arrays = [ops.as_array(leaf, "A mapped argument") for leaf in chosen(leaves, batched)]
+    arrays = argument_arrays(fun, treedef, leaves, batched)
     pairs = list(zip(arrays, positions, strict=True))
     sizes = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for x, axis in pairs}
     sizes |= set(present([size]))

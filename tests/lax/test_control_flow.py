@@ -67,7 +67,9 @@ def newton(lax, x, **options):
 def growth(lax, x):
     def step(state):
         y, rates = state
-        return lax.cond(y < 1.9, lambda: y * (1 + rates[0] ** 2), lambda: y + np.exp(rates[1])), rates
+        return lax.cond(
+            y < 1.9, lambda: y * (1 + rates[0] ** 2), lambda: y + np.exp(rates[1])
+        ), rates
 
     return lax.while_loop(lambda state: state[0] < 5, step, (x[2] ** 2, x))[0]
 
@@ -118,9 +120,17 @@ COMPOSITIONS = {
     "jit grad checkpoint": (lambda f: fg.jit(fg.grad(fg.checkpoint(f))), gradient, X[0]),
     "vmap": (fg.vmap, for_rows, X),
     "jit vmap grad": (lambda f: fg.jit(fg.vmap(fg.grad(f))), lambda f: for_rows(gradient(f)), X),
-    "jit grad vmap": (lambda f: fg.jit(fg.grad(total(fg.vmap(f)))), lambda f: for_rows(gradient(f)), X),
+    "jit grad vmap": (
+        lambda f: fg.jit(fg.grad(total(fg.vmap(f)))),
+        lambda f: for_rows(gradient(f)),
+        X,
+    ),
     "jit hessian": (lambda f: fg.jit(fg.hessian(f)), lambda f: gradient(gradient(f)), X[1]),
-    "jit jacrev grad": (lambda f: fg.jit(fg.jacrev(fg.grad(f))), lambda f: gradient(gradient(f)), X[0]),
+    "jit jacrev grad": (
+        lambda f: fg.jit(fg.jacrev(fg.grad(f))),
+        lambda f: gradient(gradient(f)),
+        X[0],
+    ),
 }
 
 
@@ -154,7 +164,9 @@ def test_with_jit_disabled_a_body_sees_values():
 
 def test_reverse_mode_through_a_hundred_thousand_steps():
     def decay(rate):
-        return lax.while_loop(lambda s: s[0] < 100_000, lambda s: (s[0] + 1, s[1] * rate), (0, 1.0))[1]
+        return lax.while_loop(
+            lambda s: s[0] < 100_000, lambda s: (s[0] + 1, s[1] * rate), (0, 1.0)
+        )[1]
 
     rate = 1 - 1e-5
     assert_matches(fg.grad(decay)(rate), 100_000 * rate**99_999, rtol=1e-9)
@@ -230,4 +242,6 @@ def test_a_gradient_from_checkpoints_stores_no_value_for_each_step():
         return lax.scan(lambda c, _: (fnp.sin(c), c[0]), x, length=1000, checkpoint=8)[1].sum()
 
     program = fg.make_program(fg.grad(loss))(np.ones(50))
-    assert max(v.type.size for equation in program.all_equations() for v in equation.outputs) == 1000
+    assert (
+        max(v.type.size for equation in program.all_equations() for v in equation.outputs) == 1000
+    )

@@ -57,7 +57,10 @@ CASES = {
         lambda x: written(np.full(12, x[1, 1]), np.s_[2::2], x[0, :5]),
     ),
     "rev": (lambda x, i: lax.rev(x, (1,)), lambda x: x[:, ::-1]),
-    "reshape": (lambda x, i: lax.collapse(lax.reshape(x, (3, 2, 4), (1, 0)), 1), lambda x: x.T.reshape(3, 8)),
+    "reshape": (
+        lambda x, i: lax.collapse(lax.reshape(x, (3, 2, 4), (1, 0)), 1),
+        lambda x: x.T.reshape(3, 8),
+    ),
     "broadcast_in_dim": (
         lambda x, i: lax.broadcast_in_dim(x[:, :1], (4, 2, 5), (0, 2)),
         lambda x: x[:, :1, None] * np.ones((2, 5)),
@@ -70,10 +73,16 @@ CASES = {
     "select": (lambda x, i: lax.select(x > 0, x, 2 * x), lambda x: np.where(x > 0, x, 2 * x)),
     "select_n": (lambda x, i: lax.select_n(i - 1, x, 2 * x, 3 * x), lambda x: 2 * x),
     "clamp": (lambda x, i: lax.clamp(-0.5, x, lax.rsqrt(2.0 * i)), lambda x: x.clip(-0.5, 0.5)),
-    "cumsum": (lambda x, i: lax.cumsum(x, 1, reverse=True), lambda x: x[:, ::-1].cumsum(1)[:, ::-1]),
+    "cumsum": (
+        lambda x, i: lax.cumsum(x, 1, reverse=True),
+        lambda x: x[:, ::-1].cumsum(1)[:, ::-1],
+    ),
     "cummax": (lambda x, i: lax.cummax(x), np.maximum.accumulate),
     "cumlogsumexp": (lambda x, i: lax.cumlogsumexp(x, 1), lambda x: np.logaddexp.accumulate(x, 1)),
-    "associative_scan": (lambda x, i: lax.associative_scan(affine_maps, (x[0], x[1]))[1], recurrence),
+    "associative_scan": (
+        lambda x, i: lax.associative_scan(affine_maps, (x[0], x[1]))[1],
+        recurrence,
+    ),
     "reversed associative_scan": (
         lambda x, i: lax.associative_scan(fnp.multiply, x[:3], reverse=True),
         lambda x: x[2::-1].cumprod(0)[::-1],
@@ -99,7 +108,9 @@ CASES = {
         lambda x: correlated(x, "full")[1:, 1:-1, None] * [1, -2],
     ),
     "dilated conv": (
-        lambda x, i: lax.conv_general_dilated(x[:, None], np.ones((1, 1, 2)), (1,), [(0, 0)], (2,), (4,)),
+        lambda x, i: lax.conv_general_dilated(
+            x[:, None], np.ones((1, 1, 2)), (1,), [(0, 0)], (2,), (4,)
+        ),
         lambda x: np.kron(x[:, :-2] + x[:, 2:], [1, 0])[:, None, :-1],
     ),
     "reduce_window": (

@@ -107,7 +107,17 @@ def test_a_python_scalar_passed_to_jit_promotes_as_it_would_without(number):
 
 def test_operators_on_python_scalars_keep_their_meaning_under_jit():
     def f(a, n):
-        return a + a, -a, n / 2, n // -2, n**-1, (n > 1) + (n > 2), divmod(n, 2), round(n / 2), a & a
+        return (
+            a + a,
+            -a,
+            n / 2,
+            n // -2,
+            n**-1,
+            (n > 1) + (n > 2),
+            divmod(n, 2),
+            round(n / 2),
+            a & a,
+        )
 
     assert_matches(fg.jit(f)(True, 5), f(True, 5))
 

@@ -129,7 +129,11 @@ def test_a_traced_mask_takes_values_that_do_not_vary_along_it(run):
         ({"mode": "clip"}, [10, 12, 11, 12], [11, 12, 14]),
         ({"mode": "wrap"}, [11, 12, 11, 10], [11, 13, 13]),
         ({"mode": "drop"}, [np.nan, 12, 11, np.nan], [10, 12, 13]),
-        ({"mode": "fill", "wrap_negative_indices": False}, [np.nan, np.nan, 11, np.nan], [10, 12, 12]),
+        (
+            {"mode": "fill", "wrap_negative_indices": False},
+            [np.nan, np.nan, 11, np.nan],
+            [10, 12, 12],
+        ),
     ],
 )
 def test_modes_for_indices_out_of_range(run, options, read, written):

@@ -55,7 +55,9 @@ def scattered(method, ufunc):
         return result
 
     arguments = REAL, OTHER[:, :5], ROWS
-    return Case(lambda x, values, rows: getattr(x.at[:, rows], method)(values), reference, arguments)
+    return Case(
+        lambda x, values, rows: getattr(x.at[:, rows], method)(values), reference, arguments
+    )
 
 
 def over_rows(collective, reference):
@@ -118,7 +120,9 @@ CASES = {
     "pad": shared(lambda xp, x: xp.pad(x, 1) * xp.arange(21), REAL),
     "small window": shared(lambda xp, x: x[1, 2] * x[0, 3:5], REAL),
     "dot": shared(lambda xp, x, y: x @ y.T, COMPLEX, OTHER_COMPLEX),
-    "large dot": shared(lambda xp, x, y: x @ y.mT, sample((2, 20, 19)), sample((2, 18, 19), seed=1)),
+    "large dot": shared(
+        lambda xp, x, y: x @ y.mT, sample((2, 20, 19)), sample((2, 18, 19), seed=1)
+    ),
     "gather": shared(lambda xp, x, rows: x[:, rows], REAL, ROWS),
     "scatter add": scattered("add", np.add),
     "scatter multiply": scattered("multiply", np.multiply),
@@ -128,7 +132,9 @@ CASES = {
         lambda x, y, rows: np.where(np.arange(19) == 3, y[2], x),
         (REAL[0], OTHER[0, :3], np.array([3, 3, 3])),
     ),
-    "stop_gradient": Case(lambda x, n: x * lax.stop_gradient(n * 0.5), lambda x, n: x * n / 2, (REAL, WHOLE)),
+    "stop_gradient": Case(
+        lambda x, n: x * lax.stop_gradient(n * 0.5), lambda x, n: x * n / 2, (REAL, WHOLE)
+    ),
     "psum": over_rows(lax.psum, lambda x: np.stack([(x * x).sum(0)] * 2)),
     "all_gather": over_rows(lax.all_gather, lambda x: np.stack([x * x] * 2)),
     "axis_index": over_rows(lambda y, name: y * lax.axis_index(name), lambda x: x * x * [[0], [1]]),
@@ -221,7 +227,9 @@ def test_compiled_derivatives(case):
         return fg.jvp(function, point, direction)[1], fg.vjp(function, *point)[1](weights)
 
     arguments = point, direction, sample(value.shape, value.dtype, seed=6)
-    assert_matches(fg.jit(derivatives)(*arguments), in_python(derivatives)(*arguments), 1e-11, 1e-11)
+    assert_matches(
+        fg.jit(derivatives)(*arguments), in_python(derivatives)(*arguments), 1e-11, 1e-11
+    )
 
 
 def defined_primitives():

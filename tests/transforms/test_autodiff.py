@@ -75,7 +75,13 @@ def test_linearize_vjp_and_linear_transpose(run):
         f = lambda x: A @ fnp.sin(x)  # noqa: E731
         value, linear = fg.linearize(f, x)
         transpose = fg.linear_transpose(linear, fg.ShapeDtypeStruct((3,), float))
-        return value, linear(v), fg.vjp(f, x)[1](w), transpose(w), fg.linear_transpose(transpose, w)((v,))
+        return (
+            value,
+            linear(v),
+            fg.vjp(f, x)[1](w),
+            transpose(w),
+            fg.linear_transpose(transpose, w)((v,)),
+        )
 
     jacobian, v, w = A * np.cos(X), X[::-1], A[:, 0]
     want = A @ np.sin(X), jacobian @ v, w @ jacobian, w @ jacobian, jacobian @ v
@@ -127,7 +133,7 @@ def test_checkpoint_recomputes_instead_of_storing():
             x = fnp.sin(x)
         return x
 
-    _, pull_back = fg.vjp(lambda x: fg.remat(f, static_argnums=1)(x, 3), X)
+    _, pull_back = fg.jit(lambda x: fg.vjp(lambda y: fg.remat(f, static_argnums=1)(y, 3), x))(X)
     assert len(fg.tree.leaves(pull_back)) == 1
     assert_matches(pull_back(np.ones(3)), np.cos(X) * np.cos(np.sin(X)) * np.cos(np.sin(np.sin(X))))
 

@@ -31,7 +31,9 @@ ROUTES = {
     "jit": lambda f, x: fg.jit(f)(x),
     "checkpoint": lambda f, x: fg.checkpoint(f)(x),
     "vmap": lambda f, x: fg.vmap(f)(fnp.stack([x, x + 1]))[0],
-    "nested vmap": lambda f, x: fg.vmap(fg.vmap(lambda s, v: s * f(v), (0, None)))(np.eye(1), x[None]).sum(),
+    "nested vmap": lambda f, x: fg.vmap(fg.vmap(lambda s, v: s * f(v), (0, None)))(
+        np.eye(1), x[None]
+    ).sum(),
     "scan": lambda f, x: lax.scan(lambda c, _: (c + f(x), None), 0, length=2)[0] / 2,
     "while_loop": lambda f, x: lax.while_loop(lambda y: y < 5, f, x),
     "cond": lambda f, x: lax.cond(x > 0, f, fnp.sin, x),

@@ -31,7 +31,9 @@ ROUTES = {
     "masked update": lambda x: fnp.sqrt(x).at[x <= 0].set(0).sum(),
     "masked sum": lambda x: fnp.sum(x**0.5, where=x > 0),
     "maximum": lambda x: fnp.sqrt(fnp.maximum(x - 1, 0) + (x > 1)).sum(where=x > 1),
-    "views": lambda x: kept(x, fnp.roll(fnp.roll(fnp.sqrt(x), 1)[::-1].reshape(2, 2), 1).ravel()[::-1]),
+    "views": lambda x: kept(
+        x, fnp.roll(fnp.roll(fnp.sqrt(x), 1)[::-1].reshape(2, 2), 1).ravel()[::-1]
+    ),
     "broadcast": lambda x: kept(x, fnp.sqrt(x) * fnp.ones((2, 1))) / 2,
     "product": lambda x: kept(x, fnp.sqrt(x)[:, None] @ fnp.ones(1)),
     "jit inside": lambda x: kept(x, fg.jit(fnp.sqrt)(x)),
@@ -40,8 +42,12 @@ ROUTES = {
     "vmap": lambda x: kept(x, fg.vmap(fnp.sqrt)(x)),
     "map": lambda x: kept(x, lax.map(fnp.sqrt, x)),
     "loop": lambda x: kept(x, carried(x)),
-    "where in a loop": lambda x: lax.scan(lambda c, v: (c + kept(*v), None), 0, (x, fnp.sqrt(x)))[0],
-    "branch": lambda x: fg.vmap(lambda v, r: lax.cond(v > 0, lambda: r, lambda: 0))(x, fnp.sqrt(x)).sum(),
+    "where in a loop": lambda x: lax.scan(lambda c, v: (c + kept(*v), None), 0, (x, fnp.sqrt(x)))[
+        0
+    ],
+    "branch": lambda x: fg.vmap(lambda v, r: lax.cond(v > 0, lambda: r, lambda: 0))(
+        x, fnp.sqrt(x)
+    ).sum(),
 }
 
 

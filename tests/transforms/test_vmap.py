@@ -17,7 +17,9 @@ CASES = {
         X.mT[:, :, None] * Y,
     ),
     "trees": (
-        lambda x, y: fg.vmap(lambda d: (d["x"].sum(), d["y"]), [{"x": 2, "y": None}], (0, None))({"x": x, "y": [y, y]}),
+        lambda x, y: fg.vmap(lambda d: (d["x"].sum(), d["y"]), [{"x": 2, "y": None}], (0, None))(
+            {"x": x, "y": [y, y]}
+        ),
         (X.sum((0, 1)), [Y, Y]),
     ),
     "keywords": (lambda x, y: fg.vmap(lambda a, b: a * b, None)(y.T, b=x), X * Y.T),

@@ -9,7 +9,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.cotangent import Accumulator, Cotangent
 from funcgrad.core.program import Program
-from funcgrad.core.pruning import Flags, chosen, merged, negated, spread
+from funcgrad.core.pruning import Flags, chosen, merged, negated, present, spread
 from funcgrad.transforms.control.loop import Parts, StagedLoop
 from funcgrad.transforms.transposition import (
     Operand,
@@ -35,6 +35,7 @@ class BackwardLoop:
         linear_carry: Flags,
         cotangents: Sequence[Cotangent | None],
     ):
+        """`cotangents` are those of the loop's final carry and then of its stacked results."""
         self.body = body
         self.operands = operands
         self.linear_carry = linear_carry
@@ -42,12 +43,15 @@ class BackwardLoop:
         self.constants: list[Any] = chosen(operands.constants, self.linear_constants)
         self.arrived = [Accumulator(x.type) for x in chosen(operands.carry, linear_carry)]
         for accumulator, cotangent in zip(
-            self.arrived, chosen(cotangents, linear_carry), strict=True
+            self.arrived, chosen(cotangents[: len(linear_carry)], linear_carry), strict=True
         ):
             if cotangent is not None:
                 accumulator.add(cotangent)
         # Which sums carry a mask from step to step, and which turned out to have one to carry.
-        self.masked = [False] * len(self.constants) + list(map(has_strict_mask, self.arrived))
+        # Once something is discarded, a carry whose final value is unused counts as discarded too.
+        discards = any(c.mask is not None and c.mask.strict for c in present(cotangents))
+        carried = [has_strict_mask(each) if each.touched else discards for each in self.arrived]
+        self.masked = [False] * len(self.constants) + carried
         self.found = self.masked
 
     def stage(self, build: Callable[[Sums], StagedLoop]) -> StagedLoop:

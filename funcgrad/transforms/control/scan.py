@@ -84,7 +84,7 @@ class _Scan(Loop):
         self, cotangents: Sequence[Cotangent | None], *operands: Operand, **params: Any
     ) -> None:
         values, count = parts_of(operands, params), params["carries"]
-        loop = BackwardLoop(params["programs"][0], values, (True,) * count, cotangents[:count])
+        loop = BackwardLoop(params["programs"][0], values, (True,) * count, cotangents)
         linear = [isinstance(sequence, Accumulator) for sequence in values.sequences]
         targets: list[Any] = chosen(values.sequences, linear)
         stacked = cotangents[count:]
