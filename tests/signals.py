@@ -6,18 +6,7 @@ import funcgrad as fg
 from funcgrad.test_util import check_grads
 
 
-def noise(shape, dtype=np.float64, seed=0):
-    """Seeded values of about unit size; integers are up to ten times that."""
-    real, imaginary = np.random.default_rng(seed).normal(
-        size=(2, *np.atleast_1d(shape).astype(int))
-    )
-    kind = np.dtype(dtype).kind
-    if kind in "biu":
-        return (abs(real) * 10).astype(dtype) if kind != "b" else real > 0
-    return (real + 1j * imaginary if kind == "c" else real).astype(dtype)
-
-
-def assert_matches(got, want, roundings=50):
+def assert_near(got, want, roundings=50):
     """The same shape and dtype, and no error above `roundings` of the largest finite value."""
     got, want = np.asarray(got), np.asarray(want)
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
@@ -31,12 +20,12 @@ def assert_matches(got, want, roundings=50):
 
 def check_under_transforms(function, reference, *args, roundings=50):
     """Compare under jit and vmap, and check the derivatives in every argument."""
-    assert_matches(fg.jit(function)(*args), reference(*args), roundings)
+    assert_near(fg.jit(function)(*args), reference(*args), roundings)
     for position, argument in enumerate(args):
         rows = np.stack([argument, argument * 0.97])
         before, after = args[:position], args[position + 1 :]
         in_axes = tuple(0 if each == position else None for each in range(len(args)))
         want = np.stack([reference(*before, row, *after) for row in rows])
-        assert_matches(fg.vmap(function, in_axes)(*before, rows, *after), want, roundings)
+        assert_near(fg.vmap(function, in_axes)(*before, rows, *after), want, roundings)
     check_grads(function, args, order=2, eps=1e-6)
     check_grads(fg.jit(function), args, order=1, modes=["rev"], eps=1e-6)

@@ -104,14 +104,11 @@ def _smooth_slopes(data: _Data, start: _EndEquation, end: _EndEquation) -> Array
 
     inner = spread_like(after, secants) * secants[:-1] + spread_like(before, secants) * secants[1:]
     right = framed(start.right, 3 * inner, end.right)
-    bands = (
-        framed(0.0, after, end.inner),
-        framed(start.own, 2 * (before + after), end.own),
-        framed(start.inner, before, 0.0),
-    )
+    lower = framed(0.0, after, end.inner).astype(right.dtype)
+    diagonal = framed(start.own, 2 * (before + after), end.own).astype(right.dtype)
+    upper = framed(start.inner, before, 0.0).astype(right.dtype)
     columns = right.reshape(len(right), right.size // len(right))
-    slopes = tridiagonal_solve(*(band.astype(right.dtype) for band in bands), columns)
-    return slopes.reshape(right.shape)
+    return tridiagonal_solve(lower, diagonal, upper, columns).reshape(right.shape)
 
 
 def _periodic_slopes(data: _Data) -> Array:

@@ -3,7 +3,8 @@ import pytest
 
 import funcgrad as fg
 import funcgrad.numpy as fnp
-from tests.signals import assert_matches, check_under_transforms, noise
+from tests.signals import assert_near, check_under_transforms
+from tests.support import sample
 
 ONE_AXIS = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 SEVERAL_AXES = [name + suffix for name in ONE_AXIS[:4] for suffix in "2n"]
@@ -31,11 +32,11 @@ def takes_complex(name):
 @pytest.mark.parametrize("name", OPTIONS)
 def test_options_and_dtypes(name):
     for dtype in DTYPES if takes_complex(name) else DTYPES[:4]:
-        x = noise((4, 5, 6), dtype)
+        x = sample((4, 5, 6), dtype)
         for options in OPTIONS[name]:
             for norm in (None, "backward", "ortho", "forward"):
                 got, want = (getattr(xp.fft, name)(x, **options, norm=norm) for xp in (fnp, np))
-                assert_matches(got, want)
+                assert_near(got, want)
 
 
 @pytest.mark.parametrize(
@@ -61,30 +62,30 @@ def test_transforms(name, options):
     def function(x):
         return getattr(fnp.fft, name)(x, **options)
 
-    x = noise((3, 6), complex if takes_complex(name) else float)
+    x = sample((3, 6), complex if takes_complex(name) else float)
     check_under_transforms(function, through_numpy, x)
-    assert_matches(fg.jvp(through_numpy, (x,), (x,))[1], through_numpy(x))
+    assert_near(fg.jvp(through_numpy, (x,), (x,))[1], through_numpy(x))
 
 
 def test_lengths_without_axes_are_those_of_the_last_axes():
-    x = noise((3, 4, 5))
-    assert_matches(fnp.fft.fftn(x, (6, 2)), np.fft.fftn(x, (6, 2), (1, 2)))
+    x = sample((3, 4, 5))
+    assert_near(fnp.fft.fftn(x, (6, 2)), np.fft.fftn(x, (6, 2), (1, 2)))
 
 
 @pytest.mark.parametrize("name", ["fftfreq", "rfftfreq"])
 @pytest.mark.parametrize("n", [1, 2, 7, 40])
 def test_frequencies(name, n):
     function, reference = getattr(fnp.fft, name), getattr(np.fft, name)
-    assert_matches(function(n), reference(n), roundings=0)
-    assert_matches(fg.jit(lambda d: function(n, d))(0.3), reference(n, 0.3), roundings=0)
-    assert_matches(function(n, 2, dtype=np.float32), reference(n, 2).astype(np.float32))
+    assert_near(function(n), reference(n), roundings=0)
+    assert_near(fg.jit(lambda d: function(n, d))(0.3), reference(n, 0.3), roundings=0)
+    assert_near(function(n, 2, dtype=np.float32), reference(n, 2).astype(np.float32))
 
 
 @pytest.mark.parametrize("name", ["fftshift", "ifftshift"])
 @pytest.mark.parametrize("axes", [None, 1, (0, -1), (1, 1)])
 def test_shifts(name, axes):
-    x = noise((4, 5, 3), int)
-    assert_matches(getattr(fnp.fft, name)(x, axes), getattr(np.fft, name)(x, axes))
+    x = sample((4, 5, 3), int)
+    assert_near(getattr(fnp.fft, name)(x, axes), getattr(np.fft, name)(x, axes))
 
 
 @pytest.mark.parametrize(

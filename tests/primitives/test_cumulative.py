@@ -5,7 +5,8 @@ import pytest
 
 import funcgrad as fg
 from funcgrad import primitives as ops
-from tests.signals import assert_matches, check_under_transforms, noise
+from tests.signals import assert_near, check_under_transforms
+from tests.support import sample
 
 OPERATIONS = ["add", "multiply", "maximum", "minimum"]
 # Shape and axis: in registers, a short axis, a scalar carry, a short row, and a row in memory.
@@ -25,7 +26,7 @@ def pair(axis, operation, reverse):
 @pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128, np.int8, bool])
 def test_compiled_values(shape, axis, dtype):
-    x = noise(shape, dtype)
+    x = sample(shape, dtype)
     if dtype is np.float32 and x.size:
         x.flat[x.size // 2] = np.nan
     pairs = [
@@ -33,13 +34,13 @@ def test_compiled_values(shape, axis, dtype):
     ]
     results = fg.jit(lambda x: [function(x) for function, _ in pairs])(x)
     for got, (_, reference) in zip(results, pairs, strict=True):
-        assert_matches(got, reference(x))
+        assert_near(got, reference(x))
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
 @pytest.mark.parametrize(("reverse", "dtype"), [(False, float), (True, complex)])
 def test_transforms(operation, reverse, dtype):
-    check_under_transforms(*pair(1, operation, reverse), noise((3, 7), dtype))
+    check_under_transforms(*pair(1, operation, reverse), sample((3, 7), dtype))
 
 
 @pytest.mark.parametrize("x", [[1.5, 0.0, -2.0, 4.0], [0.0, 3.0, 0.0, -5.0]])
@@ -50,7 +51,7 @@ def test_product_derivatives_at_zeros(x):
             hessian[last, i, j] = np.prod(np.delete(x[: last + 1], [i, j]))
     function = pair(0, "multiply", False)[0]
     for outer, inner in itertools.product([fg.jacfwd, fg.jacrev], repeat=2):
-        assert_matches(outer(inner(function))(np.array(x)), hessian)
+        assert_near(outer(inner(function))(np.array(x)), hessian)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_product_derivatives_at_zeros(x):
 def test_later_elements_do_not_reach_an_earlier_gradient(operation, want):
     function = pair(0, operation, False)[0]
     gradient = fg.grad(lambda x: function(x * x / x)[1])(np.array([2.0, 3.0, np.inf, np.nan]))
-    assert_matches(gradient, np.array([*want, 0.0, 0.0]))
+    assert_near(gradient, np.array([*want, 0.0, 0.0]))
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -72,4 +73,4 @@ def test_recurrence(reverse):
     def function(factors, terms):
         return ops.recurrence(ops.as_array(factors), ops.as_array(terms), 0, reverse)
 
-    check_under_transforms(function, reference, noise(20) / 2, noise(20, seed=1))
+    check_under_transforms(function, reference, sample(20) / 2, sample(20, seed=1))

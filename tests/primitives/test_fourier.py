@@ -6,7 +6,8 @@ import pytest
 import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad import lax
-from tests.signals import assert_matches, noise
+from tests.signals import assert_near
+from tests.support import sample
 
 SLOW = pytest.mark.slow
 LAYOUTS = [
@@ -48,33 +49,33 @@ def every_kind(library, z, axis):
 def check_layout(z, axis):
     results = fg.jit(lambda z: every_kind(fnp, z, axis))(z)
     for got, want in zip(results, every_kind(np, z, axis), strict=True):
-        assert_matches(got, want, roundings=8)
+        assert_near(got, want, roundings=8)
 
 
 @pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
 def test_double_precision(shape, axis):
-    check_layout(noise(shape, np.complex128), axis)
+    check_layout(sample(shape, np.complex128), axis)
 
 
 @SLOW
 @pytest.mark.parametrize(("shape", "axis"), [((120,), 0), ((31,), 0), ((24, 35), 0)])
 def test_single_precision(shape, axis):
-    check_layout(noise(shape, np.complex64), axis)
+    check_layout(sample(shape, np.complex64), axis)
 
 
 @pytest.mark.parametrize("length", [8, 9, 64])
 def test_imaginary_parts_that_a_real_signal_cannot_have(length):
     ends = [0] if length % 2 else [0, -1]
-    spectrum = np.array(fg.jit(fnp.fft.rfft)(noise(length)))
+    spectrum = np.array(fg.jit(fnp.fft.rfft)(sample(length)))
     assert not spectrum.imag[ends].any()
     spectrum.imag[ends] = np.nan
-    assert_matches(fg.jit(lambda z: fnp.fft.irfft(z, length))(spectrum), noise(length))
+    assert_near(fg.jit(lambda z: fnp.fft.irfft(z, length))(spectrum), sample(length))
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_operand_that_is_a_transposed_formula(dtype):
-    z = noise((140, 36), dtype)
-    assert_matches(fg.jit(lambda z: fnp.fft.fft(2 * z.T, axis=0))(z), np.fft.fft(2 * z).T)
+    z = sample((140, 36), dtype)
+    assert_near(fg.jit(lambda z: fnp.fft.fft(2 * z.T, axis=0))(z), np.fft.fft(2 * z).T)
 
 
 def test_heat_equation_in_a_loop():
@@ -85,9 +86,9 @@ def test_heat_equation_in_a_loop():
         return lax.fori_loop(0, 20, lambda _, u: fnp.fft.irfft(decay * fnp.fft.rfft(u)), u)
 
     want = np.exp(-0.18) * np.sin(3 * grid)
-    assert_matches(evolved(np.sin(3 * grid)), want)
+    assert_near(evolved(np.sin(3 * grid)), want)
     # The evolution is symmetric, so it is its own transpose.
-    assert_matches(fg.jit(fg.grad(lambda u: evolved(u) @ np.sin(3 * grid)))(grid), want)
+    assert_near(fg.jit(fg.grad(lambda u: evolved(u) @ np.sin(3 * grid)))(grid), want)
 
 
 @pytest.mark.parametrize("transform", [fnp.fft.fft, fnp.fft.rfft, fnp.fft.irfft])

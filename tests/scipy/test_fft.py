@@ -5,7 +5,8 @@ import pytest
 import scipy.fft
 
 from funcgrad.scipy import fft
-from tests.signals import assert_matches, check_under_transforms, noise
+from tests.signals import assert_near, check_under_transforms
+from tests.support import sample
 
 NORMS = [None, "ortho", "forward"]
 TRIGONOMETRIC = ["dct", "idct", "dst", "idst"]
@@ -13,13 +14,13 @@ TRIGONOMETRIC = ["dct", "idct", "dst", "idst"]
 
 def check(name, x, *args, **options):
     got, want = (getattr(module, name)(x, *args, **options) for module in (fft, scipy.fft))
-    assert_matches(got, want)
+    assert_near(got, want)
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
 @pytest.mark.parametrize("norm", NORMS)
 def test_fourier_transforms(name, norm):
-    x = noise((4, 5, 6), np.float32 if name in ("rfft", "ihfft") else complex)
+    x = sample((4, 5, 6), np.float32 if name in ("rfft", "ihfft") else complex)
     check(name, x, 7, 1, norm, workers=-1)
     check(name + "2", x, norm=norm)
     check(name + "n", x, norm=norm)
@@ -32,9 +33,9 @@ def test_fourier_transforms(name, norm):
 def test_cosine_and_sine_transforms(name, type):
     lengths = [2, 3, 4, 9, 14] if type == 1 and "dct" in name else [1, 2, 3, 4, 9, 14]
     for length, norm, orthogonalize in itertools.product(lengths, NORMS, [None, False, True]):
-        check(name, noise(length), type, norm=norm, orthogonalize=orthogonalize)
+        check(name, sample(length), type, norm=norm, orthogonalize=orthogonalize)
     for dtype in (np.float32, complex, int):
-        x = noise((4, 5, 3), dtype)
+        x = sample((4, 5, 3), dtype)
         check(name, x, type, 7, 1)
         check(name + "n", x, type, norm="ortho")
         check(name + "n", x, type, s=(3, 6), axes=(1, 0))
@@ -48,7 +49,7 @@ def test_transforms(name, type):
     check_under_transforms(
         lambda x: getattr(fft, name + "n")(x, type),
         lambda x: getattr(scipy.fft, name + "n")(x, type),
-        noise((5, 6)),
+        sample((5, 6)),
     )
 
 

@@ -7,7 +7,8 @@ import scipy.signal
 import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad.scipy import signal
-from tests.signals import assert_matches, check_under_transforms, noise
+from tests.signals import assert_near, check_under_transforms
+from tests.support import sample
 
 MODES = ["full", "same", "valid"]
 MATRICES = [
@@ -23,14 +24,14 @@ DTYPES = [(float, float), (np.float32, np.float32), (complex, float), (float, co
 
 def check(name, x, y, *args, **options):
     got, want = (getattr(each, name)(x, y, *args, **options) for each in (signal, scipy.signal))
-    assert_matches(got, want)
+    assert_near(got, want)
 
 
 @pytest.mark.parametrize("name", ["convolve", "correlate"])
 @pytest.mark.parametrize("shapes", SHAPES)
 def test_every_mode_and_method(name, shapes):
     for mode, method, dtypes in itertools.product(MODES, ["auto", "direct", "fft"], DTYPES):
-        check(name, *map(noise, shapes, dtypes, [0, 1]), mode, method)
+        check(name, *map(sample, shapes, dtypes, [0, 1]), mode, method)
 
 
 @pytest.mark.parametrize("name", ["fftconvolve", "oaconvolve"])
@@ -46,22 +47,22 @@ def test_every_mode_and_method(name, shapes):
     ],
 )
 def test_convolution_along_some_axes(name, mode, shapes, axes):
-    x, y = map(noise, shapes, [float, float], [0, 1])
+    x, y = map(sample, shapes, [float, float], [0, 1])
     want = scipy.signal.fftconvolve(x, y, mode, axes)
-    assert_matches(getattr(signal, name)(x, y, mode, axes), want)
+    assert_near(getattr(signal, name)(x, y, mode, axes), want)
 
 
 @pytest.mark.parametrize("name", ["convolve2d", "correlate2d"])
 @pytest.mark.parametrize("shapes", MATRICES)
 def test_boundaries_of_images(name, shapes):
     for mode, boundary, dtype in itertools.product(MODES, ["fill", "wrap", "symm"], [float, int]):
-        check(name, noise(shapes[0], dtype), noise(shapes[1], dtype, 1), mode, boundary, 3)
-    check(name, noise(shapes[0], complex), noise(shapes[1], complex, 1))
+        check(name, sample(shapes[0], dtype), sample(shapes[1], dtype, 1), mode, boundary, 3)
+    check(name, sample(shapes[0], complex), sample(shapes[1], complex, 1))
 
 
 def test_large_integers_stay_exact():
     x = np.full(3000, 2**45 + 1)
-    assert_matches(signal.convolve(x, np.ones(3000, int)), np.convolve(x, np.ones(3000, int)))
+    assert_near(signal.convolve(x, np.ones(3000, int)), np.convolve(x, np.ones(3000, int)))
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ def test_transforms(name, shapes, dtype, options):
     check_under_transforms(
         lambda x, y: getattr(signal, name)(x, y, **options),
         lambda x, y: getattr(scipy.signal, name)(x, y, **options),
-        *map(noise, shapes, [dtype, dtype], [0, 1]),
+        *map(sample, shapes, [dtype, dtype], [0, 1]),
     )
 
 
@@ -89,21 +90,21 @@ def test_discarded_missing_data_add_nothing_to_a_gradient():
         return fnp.where(fnp.isnan(smooth), 0, smooth).sum()
 
     by_data, by_kernel = fg.grad(loss, (0, 1))(x, np.ones(2))
-    assert_matches(by_data, np.array([1 / 2, 2 / 4, 1 / 6, 0, 1 / 8, 1 / 10]))
-    assert_matches(by_kernel, np.array([1.0 + 2 + 4, 2 + 3 + 5]))
+    assert_near(by_data, np.array([1 / 2, 2 / 4, 1 / 6, 0, 1 / 8, 1 / 10]))
+    assert_near(by_kernel, np.array([1.0 + 2 + 4, 2 + 3 + 5]))
 
 
 def check_all(name, *args, **options):
     got, want = (getattr(each, name)(*args, **options) for each in (signal, scipy.signal))
     for pair in zip(got, want, strict=True):
-        assert_matches(*pair)
+        assert_near(*pair)
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32, complex, int])
 @pytest.mark.parametrize("options", [{}, {"type": "constant"}, {"axis": 0, "bp": [1, 4]}])
 def test_detrend(dtype, options):
-    x = noise((9, 5), dtype)
-    assert_matches(signal.detrend(x, **options), scipy.signal.detrend(x, **options))
+    x = sample((9, 5), dtype)
+    assert_near(signal.detrend(x, **options), scipy.signal.detrend(x, **options))
 
 
 SEGMENTS = [
@@ -118,7 +119,7 @@ SEGMENTS = [
 @pytest.mark.parametrize("options", SEGMENTS)
 @pytest.mark.parametrize("dtype", [float, np.float32, complex])
 def test_spectra(options, dtype):
-    x, y = noise((2, 700), dtype), noise(600, dtype, 1)
+    x, y = sample((2, 700), dtype), sample(600, dtype, 1)
     check_all("welch", x, **options)
     check_all("welch", y, average="median", **options)
     check_all("csd", x[0], y, **options)
@@ -133,21 +134,21 @@ def test_spectra(options, dtype):
     "options", [{}, {"nperseg": 31, "noverlap": 20, "scaling": "psd", "fs": 2}]
 )
 def test_short_time_transform_and_its_inverse(options):
-    x = noise((300, 2))
+    x = sample((300, 2))
     check_all("welch", x, axis=0)
     check_all("stft", x, axis=0, **options)
     spectra = scipy.signal.stft(x, axis=0, **options)[2]
     check_all("istft", spectra[:, 0], **options)
-    assert_matches(signal.istft(spectra, freq_axis=0, **options)[1][:, :300], x.T)
+    assert_near(signal.istft(spectra, freq_axis=0, **options)[1][:, :300], x.T)
 
 
 @pytest.mark.parametrize(
     ("b", "a"), [([1, 2, 1], [2.0, -0.5, 0.25]), ([0.5], [1, 0.5j]), ([1, 2, 3], 2)]
 )
 def test_recursive_filter(b, a):
-    x = noise((3, 30))
-    assert_matches(signal.lfilter(b, a, x), scipy.signal.lfilter(b, a, x))
-    check_all("lfilter", b, a, x.T, 0, noise((max(np.size(a), np.size(b)) - 1, 1)))
+    x = sample((3, 30))
+    assert_near(signal.lfilter(b, a, x), scipy.signal.lfilter(b, a, x))
+    check_all("lfilter", b, a, x.T, 0, sample((max(np.size(a), np.size(b)) - 1, 1)))
 
 
 PROGRAMS = {
@@ -163,7 +164,7 @@ def test_transforms_of_spectra_and_filters(name):
     check_under_transforms(
         lambda *args: PROGRAMS[name](signal, *args),
         lambda *args: PROGRAMS[name](scipy.signal, *args),
-        noise(40),
+        sample(40),
         np.hamming(6),
     )
 
