@@ -1,6 +1,6 @@
 """NumPy's functions, for immutable arrays and under every transform."""
 
-from typing import Any as _Any
+import typing as _typing
 
 from funcgrad.core.lazy import submodule as _submodule
 from funcgrad.numpy._array_api import *
@@ -37,8 +37,12 @@ from funcgrad.numpy._triangles import *
 from funcgrad.numpy._ufunc import *
 from funcgrad.numpy._windows import *
 
+if _typing.TYPE_CHECKING:
+    from funcgrad.numpy import fft as fft
+    from funcgrad.numpy import linalg as linalg
+
 _attach_methods()
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> _typing.Any:
     return _submodule(__name__, name, ("fft", "linalg"))

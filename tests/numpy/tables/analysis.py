@@ -33,8 +33,21 @@ from tests.numpy.tables.case import (
     using,
 )
 
-_METHODS = """linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf
-    closest_observation interpolated_inverted_cdf hazen weibull median_unbiased normal_unbiased"""
+QUANTILE_METHODS = [
+    "linear",
+    "lower",
+    "higher",
+    "nearest",
+    "midpoint",
+    "inverted_cdf",
+    "averaged_inverted_cdf",
+    "closest_observation",
+    "interpolated_inverted_cdf",
+    "hazen",
+    "weibull",
+    "median_unbiased",
+    "normal_unbiased",
+]
 _TENTHS = [0.0, 0.05, 0.1, 0.15, 0.25, 0.3, 0.5, 0.7, 0.95, 1.0]
 
 
@@ -131,7 +144,7 @@ STATISTICS = [
     call.corrcoef(VECTOR, RISING),
     call.corrcoef(COMPLEX, rowvar=False),
     call.corrcoef(VECTOR),
-    *(call.quantile(LONG[:10], _TENTHS, method=method) for method in _METHODS.split()),
+    *(call.quantile(LONG[:10], _TENTHS, method=method) for method in QUANTILE_METHODS),
     *(
         call.nanquantile(GAPS, _TENTHS, 1, method=method)
         for method in ("linear", "nearest", "hazen")
