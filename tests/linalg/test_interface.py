@@ -176,7 +176,7 @@ def test_symmetrize_input_gives_a_symmetric_gradient():
     assert_close([got], [np.linalg.inv(x)], 1e-13)
 
 
-@pytest.mark.parametrize("options", np.ndindex(2, 2, 2, 2))
+@pytest.mark.parametrize("options", list(np.ndindex(2, 2, 2, 2)))
 def test_triangular_solve(options):
     left_side, lower, transpose, conjugate = map(bool, options)
     matrix = np.tril(b) if lower else np.triu(b)

@@ -270,6 +270,41 @@ def test_derivative_follows_the_phase_that_is_returned(function, coupling):
     assert_close(fg.jvp(function, (a,), (e,))[1], differences(function, [a], [e], 1e-6), 1e-6)
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_singular_vectors_of_a_matrix_whose_squares_leave_the_range(scale):
+    a = of_rank(5, 3, 3, "float32")
+    e = direction(a)
+    got, want = (fg.jvp(lambda x: linalg.svd(x, False).U, [a * s], [e * s]) for s in (scale, 1))
+    assert_close(got, want, 1e-3)
+
+
+HOMOGENEOUS = {
+    "eigvals": (lambda a: fnp.sort(abs(linalg.eigvals(a))), 1),
+    "eigvalsh": (linalg.eigvalsh, 1),
+    "svdvals": (linalg.svdvals, 1),
+    "schur": (lambda a: fnp.trace(scipy_linalg.schur(a)[0]), 1),
+    "qr": (lambda a: linalg.qr(a, "r"), 1),
+    "inv": (linalg.inv, -1),
+    "pinv": (linalg.pinv, -1),
+    "cholesky": (linalg.cholesky, 0.5),
+    "sqrtm": (scipy_linalg.sqrtm, 0.5),
+    "lyapunov": (lambda a: scipy_linalg.solve_continuous_lyapunov(a, a), 0),
+}
+
+
+@pytest.mark.parametrize(("function", "degree"), HOMOGENEOUS.values(), ids=list(HOMOGENEOUS))
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_very_large_and_small_matrices(function, degree, dtype):
+    limits = np.finfo(dtype)
+    for n, scale in itertools.product((3, 8), (float(limits.max) ** p for p in (-0.6, 0.6))):
+        a = Inputs(n, dtype).make("dominant")
+        assert_close([function(a * scale) / scale**degree], [function(a)], 100 * limits.eps)
+
+
+def test_a_matrix_that_is_not_finite_has_no_rank():
+    assert linalg.matrix_rank(np.array([np.eye(2), np.full((2, 2), np.nan)])).tolist() == [2, -1]
+
+
 FAILING = {
     "solve": lambda a: linalg.solve(a, fnp.ones(len(a))),
     "inv": linalg.inv,

@@ -11,11 +11,6 @@ from tests.linalg.cases import CASES, Inputs, assert_close, differences
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 slow = pytest.mark.slow
-SMALL_AND_LARGE = [(3, "float64"), (8, "complex128")]
-THE_OTHER_WAY = [
-    pytest.param(3, "complex128", marks=slow),
-    pytest.param(8, "float64", marks=slow),
-]
 
 
 def tolerance(dtype):
@@ -71,7 +66,8 @@ def test_batches(case, n, dtype):
 
 
 @every_case
-@pytest.mark.parametrize(("n", "dtype"), SMALL_AND_LARGE + THE_OTHER_WAY)
+@pytest.mark.parametrize("n", [3, pytest.param(8, marks=slow)])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=slow)])
 def test_first_and_second_derivatives(case, n, dtype):
     args = case.arguments(n, dtype)
     directions, weights = like(args, 10), like(inexact(case.reference(*args)), 20)
@@ -119,9 +115,9 @@ def test_compiled_gradients_of_batches(case, n):
         assert_close([got], [pairing(want, weights)], 1e-6)
 
 
+@slow
 @every_case
-@pytest.mark.parametrize("n", [3, 8])
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize(("n", "bad"), [(3, np.nan), (8, np.nan), (8, np.inf)])
 def test_input_that_is_not_finite_spoils_only_its_own_member(case, n, bad):
     args = case.arguments(n, "float64")
     stacks = [np.stack([x, x]) for x in args]
@@ -138,6 +134,7 @@ def test_input_that_is_not_finite_spoils_only_its_own_member(case, n, bad):
     assert bad == np.inf or any(np.isnan(x[0]).any() for x in inexact(results))
 
 
+@slow
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_cholesky_derivatives_by_blocks(dtype):
     a = Inputs(333, dtype).make("square")

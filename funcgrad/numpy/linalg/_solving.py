@@ -98,7 +98,10 @@ def _for_each_value(tolerance: Any) -> Array:
 
 
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
-    """The number of singular values above `tol`, or above `rtol` times the largest."""
+    """The number of singular values above `tol`, or above `rtol` times the largest.
+
+    It is -1 for a matrix that is not finite.
+    """
     if tol is not None and rtol is not None:
         raise ArgumentError("matrix_rank takes tol or rtol, not both.")
     (x,) = operands.inexact(A)
@@ -106,9 +109,13 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
         return fnp.any(x != 0).astype(int)
     values = svd(x, compute_uv=False, hermitian=hermitian)
     if tol is not None:
-        return fnp.sum(values > _for_each_value(tol), -1)
+        return _rank(values, _for_each_value(tol))
     relative = _rounding_tolerance(x) if rtol is None else _for_each_value(rtol)
-    return fnp.sum(values > relative * _largest(values), -1)
+    return _rank(values, relative * _largest(values))
+
+
+def _rank(values: Array, cutoff: Array) -> Array:
+    return fnp.where(fnp.any(values != values, -1), -1, fnp.sum(values > cutoff, -1))
 
 
 class Truncated:
@@ -120,8 +127,8 @@ class Truncated:
         # At least NumPy's 1e-15, in units of the dtype's precision.
         noise = max(_rounding_tolerance(a), 4.5 * linalg.epsilon(a)) * largest
         cutoff = noise if rtol is None else _for_each_value(rtol) * largest
-        dropped = self.values <= (cutoff if atol is None else cutoff + _for_each_value(atol))
-        self.rank = fnp.sum(self.values > 0, -1, where=~dropped)
+        cutoff = cutoff if atol is None else cutoff + _for_each_value(atol)
+        dropped, self.rank = self.values <= cutoff, _rank(self.values, cutoff)
         self.factors = u, fnp.where(dropped, 0, 1 / self.values), vh
         self.matrix = a
         if rtol is not None or atol is not None:

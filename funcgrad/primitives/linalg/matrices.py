@@ -104,6 +104,10 @@ def squared_magnitude(x: Array) -> Array:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
+def largest_entry(a: Array) -> Array:
+    return ops.reduce_max(abs(a), (a.ndim - 2, a.ndim - 1))
+
+
 def finite_members(a: Array) -> Array:
     return ops.reduce_min(abs(a) < np.inf, (a.ndim - 2, a.ndim - 1))
 

@@ -18,6 +18,7 @@ from funcgrad.primitives.linalg.matrices import (
     from_blocks,
     identity,
     inner,
+    largest_entry,
     main_diagonal,
     nan_unless,
     off_diagonal_distance,
@@ -100,7 +101,7 @@ class _SquareRoot(MatrixPrimitive):
 
     def expand(self, a: Array) -> Array:
         t, z = _schur.bind_all(ops.convert(a, complex_dtype(a.dtype)))
-        size = _largest_entry(t)
+        size = largest_entry(t)
         noise = (4 * a.shape[-1] * epsilon(a)) * size[..., None]
         # Rounding must not move an eigenvalue across the branch cut, or from zero onto it.
         values = main_diagonal(t)
@@ -109,7 +110,7 @@ class _SquareRoot(MatrixPrimitive):
         values = ops.select(on_cut, 0, values) + ops.select(negative, ops.real(values), 0)
         root = _triangular_root(t, ops.sqrt(values), ops.sqrt(size * epsilon(a)))
         # A singular matrix may have no root.
-        exists = _largest_entry(root @ root - t) <= size * epsilon(a) ** 0.25
+        exists = largest_entry(root @ root - t) <= size * epsilon(a) ** 0.25
         if a.dtype.kind != "c":
             exists &= ~ops.reduce_max(negative, (a.ndim - 2,))
         return nan_unless(exists, ops.convert(z @ root @ adjoint(z), a.dtype))
@@ -118,10 +119,6 @@ class _SquareRoot(MatrixPrimitive):
         root = self.bind(*primals)
         factors = schur(frozen(root))
         return root, _solved(tangents[0], root, root, *factors, *factors, mirrored=False)
-
-
-def _largest_entry(a: Array) -> Array:
-    return ops.reduce_max(abs(a), (a.ndim - 2, a.ndim - 1))
 
 
 def _triangular_root(t: Array, roots: Array, least: Array) -> Array:

@@ -16,13 +16,14 @@ from funcgrad.core.array import Array
 from funcgrad.core.trace import Tangent
 from funcgrad.core.types import complex_dtype, real_dtype
 from funcgrad.primitives.linalg import routines
-from funcgrad.primitives.linalg.base import LinearInFirst, MatrixPrimitive, isolated
+from funcgrad.primitives.linalg.base import LinearInFirst, MatrixPrimitive, frozen, isolated
 from funcgrad.primitives.linalg.matrices import (
     adjoint,
     conjugated,
     epsilon,
     finite_members,
     identity,
+    largest_entry,
     nan_unless,
     off_diagonal_distance,
     real_part,
@@ -161,8 +162,11 @@ class _Eig(MatrixPrimitive):
     multiple_results = True
 
     def expand(self, a: Array, *, count: int) -> list[Array]:
-        finite = finite_members(a)
-        values, right, status = _eig_by_lapack(a, count > 1, finite)
+        finite, size = finite_members(a), largest_entry(a)[..., None]
+        # The geev in SciPy 1.17's wheels scales a very large or small matrix, and does not undo it.
+        scale = ops.select((size > 1e9) | ((size > 0) & (size < 1e-9)), size, 1)
+        values, right, status = _eig_by_lapack(a / scale[..., None], count > 1, finite)
+        values = values * scale
         results = [nan_unless(finite & (status == 0), x) for x in (values, right)]
         return [*results, _left_vectors(*results)] if count == 3 else results[:count]
 
@@ -281,7 +285,10 @@ class _SVD(MatrixPrimitive):
 
 def _right_vector_tangent(a: Array, da: Array, values: Array, v: Array) -> Array:
     """Right singular vectors are eigenvectors of adjoint(a) a, which is never formed."""
-    values = _resized(values, v.shape[-1])
+    # They do not depend on the scale, whose square might overflow or underflow.
+    largest = frozen(_resized(values, 1))[..., None]
+    scale = ops.select(largest > 0, largest, 1)
+    a, da, values = a / scale, da / scale, _resized(values, v.shape[-1]) / scale[..., 0]
     return _resolvent.bind(_gram_tangent_times(a, da, v), a, values, v, conjugated(v), gram=True)
 
 
