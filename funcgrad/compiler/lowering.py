@@ -20,6 +20,8 @@ from funcgrad.loopir.values import Computed, Stored, Value, is_small
 _DEEPEST_FORMULA = 32
 # A dearer formula is not repeated in the code, however seldom each copy would run.
 _LARGEST_REPEATED_COST = 30
+# A huge array with a short formula, such as all differences of two vectors, never gets memory.
+_LARGEST_CHEAP_BUFFER, _CHEAP = 64 << 20, 8
 
 
 def lower_program(program: Program) -> Routine:
@@ -100,5 +102,7 @@ def _worth_storing(value: Computed, variable: Var, usage: Usage) -> bool:
         return False
     if usage.readers[variable] > 1 and value.cost > _LARGEST_REPEATED_COST:
         return True
+    if value.type.nbytes > _LARGEST_CHEAP_BUFFER and value.cost <= _CHEAP:
+        return False
     repeated_work = (usage.evaluations[variable] - 1) * (value.cost - 1)
     return repeated_work > _storing_cost(value.type.nbytes)

@@ -101,7 +101,7 @@ class _Simplifier(StagingTrace):
 def _identity(x: Array) -> Hashable:
     if isinstance(x, Concrete):
         return x.type, x._value.tobytes()
-    return x.variable  # type: ignore[no-any-return]
+    return x.variable
 
 
 class _Outermost(_Simplifier):

@@ -138,7 +138,7 @@ def _at_most(x: Expr, limit: float) -> Expr:
 
 def _rounder(x: Expr) -> float:
     """Adding this rounds to an integer, which then stands in the lowest bits."""
-    return 1.5 * 2.0 ** _format(x).nmant  # type: ignore[no-any-return]
+    return 1.5 * 2.0 ** _format(x).nmant
 
 
 def _nearest_integer(x: Expr, factor: float) -> Expr:
@@ -318,9 +318,9 @@ def _quarter_turns(x: Expr) -> tuple[Expr, _Sum, _Sum]:
     """For x = k pi / 2 + r: an integer with the lowest bits of k, sin(r) and cos(r)."""
     first, second, third = _pieces(_PI / 2, x.dtype, 3)
     whole = _nearest_integer(x, 2 / math.pi)
-    rough = _fma(whole, -first, x)
-    reduced = _fma(whole, -second, rough)
-    rest = _fma(whole, -third, _fma(whole, -second, rough - reduced))
+    correction = _exact_product(whole, -second)
+    reduced, rounding = _exact_sum(_fma(whole, -first, x), correction.head)
+    rest = _fma(whole, -third, rounding + correction.tail)
     square = reduced * reduced
     sine = _Sum(reduced, _fma(square * reduced, _polynomial(square, _SINE), rest))
     leading = _fma(reduced * -0.5, reduced, 1)

@@ -227,7 +227,7 @@ def select(condition: Expr, chosen: Any, otherwise: Any) -> Expr:
     model = chosen if isinstance(chosen, Expr) else otherwise
     chosen, otherwise = model.like(chosen), model.like(otherwise)
     if condition.op == "constant" or chosen is otherwise:
-        return chosen if condition.data else otherwise  # type: ignore[no-any-return]
+        return chosen if condition.data else otherwise
     if chosen.dtype == BOOL and is_constant(otherwise, False):
         return condition & chosen
     result = node("select", chosen.dtype, (condition, chosen, otherwise))

@@ -68,6 +68,12 @@ class _Shortcut:
 class Jitted:
     """A function that is compiled for each combination of argument types that it is called with."""
 
+    _traces: dict[Hashable, _Traced]
+    _called: dict[Program, _Shortcut | None]
+    # The latest first. The flat ones take the positional arguments as they are.
+    _shortcuts: tuple[_Shortcut, ...]
+    _flat_shortcuts: tuple[_Shortcut, ...]
+
     def __init__(self, fun: Callable[..., Any], numbers: Any, names: Any, backend: str):
         functools.update_wrapper(self, fun, updated=())
         self._function = fun
@@ -84,7 +90,7 @@ class Jitted:
     def __reduce__(self) -> Any:
         module = inspect.getmodule(self._function)
         if getattr(module, getattr(self, "__qualname__", ""), None) is self:
-            return self.__qualname__  # type: ignore[attr-defined]
+            return self.__qualname__
         return Jitted, (self._function, tuple(self._numbers), tuple(self._names), self._backend)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -187,11 +193,8 @@ class Jitted:
 
     def clear_cache(self) -> None:
         """Forget every trace, so that the next call reads the function's globals again."""
-        self._traces: dict[Hashable, _Traced] = {}
-        self._called: dict[Program, _Shortcut | None] = {}
-        # The latest first. The flat ones take the positional arguments as they are.
-        self._shortcuts: tuple[_Shortcut, ...] = ()
-        self._flat_shortcuts: tuple[_Shortcut, ...] = ()
+        self._traces, self._called = {}, {}
+        self._shortcuts = self._flat_shortcuts = ()
 
 
 def _borrowed(leaf: Any, name: str = "An argument") -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,8 @@ class Static:
         return isinstance(other, Static) and self.key == other.key
 
 
-def _exact_key(value: Any) -> Hashable:
-    """A key that tells apart values that compare equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
+def _exact_key(value: Any) -> Any:
+    """A key that tells apart equal values, such as 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     if isinstance(value, tuple):

@@ -57,7 +57,7 @@ register_library("ndarray", _numpy_function)
 
 
 class DirectCall:
-    """`run(leaves)` gives a tuple of Arrays, or None if the leaves are not of the expected types."""
+    """`run(leaves)` gives a tuple of Arrays, or None if the leaves have other types."""
 
     def __init__(
         self, executable: Executable, weak_arguments: Sequence[bool], weak_results: Sequence[bool]

@@ -28,10 +28,10 @@ _MOST_INLINED = 48
 
 
 class Lanes(NamedTuple):
-    """Lane k has `index` at its scalar value plus k. Only the lanes in `mask` are active."""
+    """In lane k the index `loop` is its scalar value plus k. Only lanes in `mask` are active."""
 
-    count: int = 1
-    index: Expr | None = None
+    width: int = 1
+    loop: Expr | None = None
     mask: Operand | None = None
 
 
@@ -103,10 +103,10 @@ class Evaluator:
                     waiting += [expression, *reversed(missing)]
                 else:
                     known[expression] = self._computed(expression)
-        return known[root]  # type: ignore[no-any-return]
+        return known[root]
 
     def vector(self, expression: Expr) -> Operand:
-        return self.function.splat(self(expression), self.lanes.count)
+        return self.function.splat(self(expression), self.lanes.width)
 
     def operands(self, expression: Expr) -> Sequence[Expr]:
         """What must be computed first. Addresses and the lanes' own index are kept as patterns."""
@@ -115,13 +115,13 @@ class Evaluator:
         return self.terms(expression) if expression.op == "affine" else expression.args
 
     def terms(self, expression: Expr) -> list[Expr]:
-        return [term for term in affine_terms(expression)[0] if term is not self.lanes.index]
+        return [term for term in affine_terms(expression)[0] if term is not self.lanes.loop]
 
     def mask(self, guard: Expr) -> Operand | None:
         """The active lanes in which `guard` holds."""
         if is_constant(guard, True):
             return self.lanes.mask
-        return self._once(("mask", guard, self.lanes.mask), self._masked, guard)  # type: ignore[no-any-return]
+        return self._once(("mask", guard, self.lanes.mask), self._masked, guard)
 
     def _masked(self, guard: Expr) -> Operand | None:
         return self.function.both(self(guard), self.lanes.mask)
@@ -135,7 +135,7 @@ class Evaluator:
         op, function = expression.op, self.function
         if op == "constant":
             return number(expression.data, element_of(expression.dtype))
-        if op == "affine" or expression is self.lanes.index:
+        if op == "affine" or expression is self.lanes.loop:
             return self._affine(expression)
         if op in ("variable", "mutable", "index"):
             return self.scope.read(expression)
@@ -147,7 +147,9 @@ class Evaluator:
         if op == "nonnegative":
             return function.compare("sge", operands[0], 0)
         if op == "cast":
-            return arithmetic.cast(function, *operands, expression.args[0].dtype, expression.dtype)
+            return arithmetic.cast(
+                function, operands[0], expression.args[0].dtype, expression.dtype
+            )
         if op == "bitcast":
             return function.convert("bitcast", operands[0], element_of(expression.dtype))
         if op in arithmetic.BASIC_OPERATIONS:
@@ -202,7 +204,7 @@ class Evaluator:
     def _pattern(self, expression: Expr) -> tuple[Operand | None, int, int, Operand | None]:
         """An int64 expression as scalar + constant + lane * stride + spread."""
         terms, constant = affine_terms(expression)
-        index = self.lanes.index
+        index = self.lanes.loop
         values = [
             (self._once((term,), self.scope.read, term) if term is index else self(term), scale)
             for term, scale in terms.items()
@@ -215,7 +217,7 @@ class Evaluator:
         scalar, constant, stride, spread = self._pattern(expression)
         parts = [part for part in (scalar, spread) if part is not None]
         if stride:
-            parts.append(integers([constant + lane * stride for lane in range(self.lanes.count)]))
+            parts.append(integers([constant + lane * stride for lane in range(self.lanes.width)]))
         elif constant:
             parts.append(number(constant))
         total, *others = self._widened(parts)
@@ -244,18 +246,18 @@ class Evaluator:
                 mask = None if is_constant(guard, True) else self(guard)
             else:
                 mask = self.mask(guard)
-            loaded = memory.load(self.function, address, self.lanes.count, mask)
+            loaded = memory.load(self.function, address, self.lanes.width, mask)
         return self.function.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
 
     def _record(self, buffer: Buffer, offset: Expr) -> list[Operand]:
         return memory.load_interleaved(
-            self.function, self.address(buffer, offset), self.lanes.count
+            self.function, self.address(buffer, offset), self.lanes.width
         )
 
     def field_in_record(self, buffer: Buffer, offset: Expr, guard: Expr) -> int | None:
         """If the lanes read neighbouring records that lie wholly in the buffer, which field."""
         terms, constant = affine_terms(offset)
-        size = 0 if self.lanes.index is None else abs(terms.get(self.lanes.index, 0))
+        size = 0 if self.lanes.loop is None else abs(terms.get(self.lanes.loop, 0))
         if not 1 < size <= LONGEST_INTERLEAVING or self.mask(guard) is not None:
             return None
         if any(self(term).lanes > 1 for term in self.terms(offset)):

@@ -28,7 +28,8 @@ def find_interior(nest: Nest, repeats: float) -> Interior | None:
     """The interior, if it is worth a version of its own in a kernel that runs `repeats` times."""
     order = nest.order
     tests = _boundary_tests(nest)
-    spans, outcomes, share = {}, {}, 1.0
+    spans, share = {}, 1.0
+    outcomes: dict[Expr, Expr] = {}
     for axis in order.axes[: order.axes.index(order.axis) + 1]:
         extent, step = nest.extents[axis], order.step(axis)
         span = _longest_span(tests[axis], extent)

@@ -110,7 +110,7 @@ class _BlockWriter:
             if register.op == "variable":
                 self.frame.places[register] = value
             else:
-                self._set(register, self.function.splat(value, self.lanes.count))
+                self._set(register, self.function.splat(value, self.lanes.width))
 
     def _set(self, register: Expr, value: Operand) -> None:
         if register not in self.frame.places:
@@ -121,7 +121,7 @@ class _BlockWriter:
 
     def _for(self, loop: For) -> None:
         inner = dataclasses.replace(self, repeats=self.repeats * expected_steps(loop))
-        is_parallel = loop.independent and loop.count.op == "constant" and self.lanes.count == 1
+        is_parallel = loop.independent and loop.count.op == "constant" and self.lanes.width == 1
         if is_parallel and loop.count.data >= _FEWEST_PARALLEL_STEPS:
             inner._in_parallel(loop)
         else:

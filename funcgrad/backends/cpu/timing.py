@@ -54,4 +54,4 @@ class Timing:
 def _library_cycles(call: Call) -> float:
     """As for a factorisation of its private buffers; others may hold a whole batch."""
     sizes = [each.buffer.size for each in call.arguments if isinstance(each, Pointer)]
-    return 500 + min(max(sizes, default=0) ** 1.5 / 4, 1e6)  # type: ignore[no-any-return]
+    return 500 + min(max(sizes, default=0) ** 1.5 / 4, 1e6)

@@ -77,7 +77,7 @@ def _scatter(evaluate: Evaluator, scatters: Sequence[Scatter]) -> None:
     needed = dict.fromkeys(each for scatter in scatters for each in scatter.expressions())
     spilled = {expression: _spilled(function, evaluate(expression)) for expression in needed}
     buffers = {scatter.buffer: evaluate.scope.read(scatter.buffer) for scatter in scatters}
-    with function.each_lane(lanes.count, lanes.mask) as lane:
+    with function.each_lane(lanes.width, lanes.mask) as lane:
 
         def of_lane(expression: Expr) -> Operand:
             value = spilled[expression]

@@ -1,0 +1,119 @@
+"""What the passes achieve, read from the loop IR, and the cases in which they must hold back."""
+
+import numpy as np
+import pytest
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad import lax
+from funcgrad.compiler.lowering import lower_program
+from funcgrad.compiler.memory_plan import MemoryPlan
+from funcgrad.compiler.simplifier import simplify
+from funcgrad.loopir.expression import expression_scope
+from funcgrad.loopir.statements import For, Kernel, Move, all_statements
+from tests.support import assert_matches, in_python, sample
+
+
+def simplified(f, *args):
+    return simplify(fg.make_program(f)(*args), True)[0]
+
+
+def names(program):
+    return [equation.primitive.name for equation in program.equations]
+
+
+class Compiled:
+    def __init__(self, f, *args):
+        with expression_scope():
+            self.body = lower_program(simplified(f, *args)).body
+            self.plan = MemoryPlan(self.body)
+        self.nbytes = sum(slot.nbytes for slot in set(self.plan.slots.values()))
+        self.kernels = [s for s in all_statements(self.body) if isinstance(s, Kernel) and s.extents]
+
+    def whole_array_work_in_loops(self):
+        inside = [s for loop in self.body if isinstance(loop, For) for s in all_statements([loop])]
+        copies = [s for s in inside if isinstance(s, Move) and s not in self.plan.swaps]
+        return copies + [s for s in inside if s in self.kernels]
+
+
+def test_repeated_and_unused_work_is_dropped():
+    program = simplified(lambda x: (fnp.cos(x), fnp.sin(x) / fg.jit(fnp.sin)(x))[1], np.ones(50))
+    assert names(program) == ["sin", "divide"]
+
+
+def test_invariant_work_leaves_a_loop():
+    program = simplified(lambda a: lax.fori_loop(0, 9, lambda _, x: x / fnp.exp(a), a), np.ones(50))
+    assert names(program) == ["exp", "scan"]
+    assert names(program.equations[1].programs[0]) == ["divide"]
+
+
+def test_a_check_stays_in_a_loop_that_takes_no_step_and_in_a_branch():
+    def f(x, i, steps):
+        looped = lax.fori_loop(0, steps, lambda _, total: total + x[i], 0.0)
+        return looped + lax.cond(steps > 0, lambda: x[i], lambda: 1.0)
+
+    assert fg.jit(f)(np.ones(50), 99, 0) == 1
+
+
+def test_equal_products_cancel_exactly():
+    x, y = sample(100), sample(100, seed=1)
+    np.testing.assert_array_equal(fg.jit(lambda x, y: x * y - y * x)(x, y), 0)
+
+
+def test_a_pair_potential_and_its_gradient_need_no_square_array():
+    def energy(x):
+        return fnp.sum(fnp.exp(-fnp.sum((x[:, None] - x) ** 2, axis=-1)))
+
+    compiled = Compiled(fg.value_and_grad(energy), np.ones((500, 3)))
+    assert compiled.nbytes < 500 * 500
+    assert [kernel.extents for kernel in compiled.kernels].count((500, 500)) == 1
+
+
+def test_time_stepping_is_one_kernel_on_two_states():
+    def step(_, u):
+        return u.at[1:-1].add(0.1 * (u[2:] - 2 * u[1:-1] + u[:-2]))
+
+    compiled = Compiled(lambda u: lax.fori_loop(0, 10**6, step, u), np.ones(1000))
+    assert len(compiled.whole_array_work_in_loops()) == 1
+    assert compiled.nbytes <= 3 * 8000
+
+
+def set_then_read(i, u):
+    return u.at[i].set(fnp.sin(u[i - 1])).at[i - 1].add(u[i] * u[i - 2])
+
+
+def branching(i, u):
+    return lax.cond(u[i] > 0, lambda: u.at[i].set(u[i - 1] ** 2), lambda: u)
+
+
+@pytest.mark.parametrize("step", [set_then_read, branching])
+def test_single_element_updates_and_their_gradient_touch_no_whole_array(step):
+    def f(u):
+        return fnp.sum(lax.fori_loop(2, len(u), step, u) ** 2)
+
+    assert Compiled(f, np.ones(500)).whole_array_work_in_loops() == []
+    assert Compiled(fg.grad(f), np.ones(500)).whole_array_work_in_loops() == []
+    u = sample(40) / 2
+    assert_matches(fg.jit(fg.value_and_grad(f))(u), in_python(fg.value_and_grad(f))(u))
+
+
+def test_an_update_in_place_spares_values_that_are_still_needed():
+    def f(x, i):
+        y = fnp.cumsum(x)
+        z = y.at[i].set(-1.0)
+        swapped = lax.fori_loop(0, 3, lambda n, c: (c[1].at[n].add(c[0][n]), c[0]), (y, z))
+        return y, z + y[::-1], swapped, z.at[:5].set(z[1:6])
+
+    assert_matches(fg.jit(f)(sample(60), 7), in_python(f)(sample(60), 7))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(), (50,)])
+def test_a_long_unrolled_program_compiles(shape):
+    def f(xp, u):
+        for _ in range(2000):
+            u = u + 0.001 * (xp.sin(u) - (xp.roll(u, 1) if shape else u))
+        return u
+
+    u = sample(shape)
+    assert_matches(fg.jit(lambda u: f(fnp, u))(u), f(np, u), rtol=1e-10)
