@@ -11,7 +11,7 @@ from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
-from funcgrad.core.types import FLOAT64, INT64, UINT64, DType, Shape, without
+from funcgrad.core.types import INT64, UINT64, DType, Shape, without
 from funcgrad.numpy._arguments import normalize_axis, static_shape
 from funcgrad.random._continuous import gumbel
 from funcgrad.random._draws import (
@@ -139,7 +139,8 @@ def categorical(
     position = extra + axis
     if replace:
         noise_shape = (*shape[:position], logits.shape[axis], *shape[position:])
-        return fnp.argmax(logits + gumbel(key, noise_shape, logits.dtype), axis=position)
+        best = fnp.argmax(logits + gumbel(key, noise_shape, logits.dtype), axis=position)
+        return require(best, fnp.all(logits == logits, axis), "random.categorical got NaN logits.")
     noise_shape = (*shape[extra:position], logits.shape[axis], *shape[position:])
     scores = fnp.moveaxis(logits + gumbel(key, noise_shape, logits.dtype), axis, -1)
     return fnp.moveaxis(_best(scores, math.prod(shape[:extra])), -1, 0).reshape(shape)
@@ -177,9 +178,9 @@ def _weighted_positions(key: Any, p: Array, shape: Shape, replace: bool) -> Arra
         positions = fnp.searchsorted(totals, targets)
     else:
         positions = _best(ops.log(p) + gumbel(key, p.shape, p.dtype), math.prod(shape))
-    total = fnp.sum(ops.convert(p, FLOAT64))
-    valid = fnp.all(p >= 0) & (total > 0) & (total < math.inf)
-    what = "random.choice needs probabilities p that are finite, not negative and not all zero."
+    # All zeros pass, as the rates of a process that has stopped and whose draw will be discarded.
+    valid = fnp.all((p >= 0) & (p < math.inf))
+    what = "random.choice needs probabilities p that are finite and not negative."
     return require(positions.reshape(shape), valid, what)
 
 

@@ -70,5 +70,5 @@ def for_each(draw: Callable[..., Array], keys: Array, *parameters: Array) -> Arr
 def require(draws: Array, valid: Array, what: str) -> Array:
     """Integers cannot be NaN, so a parameter that is not valid raises."""
     return ops.checked(
-        draws, valid, ArgumentError, what, "Check it for NaN, and clip it if need be."
+        draws, valid, ArgumentError, what, "If the draw is going to be discarded, replace the parameter first with fnp.where."
     )

@@ -12,7 +12,7 @@ from funcgrad.errors import DifferentiationError
 
 COUNT = 20_000
 KEY = random.key(2024)
-# About a hundred tests at this level would all pass nine times in ten with a fresh seed.
+# With a fresh seed, the tests at this level would all pass about 19 times in 20.
 LEVEL = 1e-3
 
 CONTINUOUS = [
@@ -90,6 +90,11 @@ def test_parameters_may_differ_between_elements():
     assert np.all(abs(counts.mean(0) - means) <= 4 * np.sqrt(means / COUNT))
     assert random.binomial(KEY, [0, 7, 7, 900], [0.5, 0, 1, 1]).tolist() == [0, 0, 7, 900]
     assert random.randint(KEY, (3,), [1, 5, 9], np.array([2, 6, 9], np.uint8)).tolist() == [1, 5, 9]
+
+
+def test_a_process_with_no_rates_left_may_still_draw():
+    assert random.choice(KEY, 3, p=np.zeros(3)) == 0
+    assert random.categorical(KEY, np.full(3, -np.inf)) == 0
 
 
 def test_every_order_is_equally_likely():

@@ -109,6 +109,7 @@ def test_a_key_carried_through_a_compiled_loop(make_key):
         (lambda key: random.choice(key, 3, p=[0.5, 0.5]), ShapeError, "3 items"),
         (lambda key: random.choice(key, 2, p=[-0.5, 1.5]), ArgumentError, "not negative"),
         (lambda key: random.choice(key, 3, 2, False, [1, 0, 0]), ArgumentError, "Too few"),
+        (lambda key: random.categorical(key, [0, np.nan]), ArgumentError, "NaN logits"),
         (lambda key: random.poisson(key, -1.0), ArgumentError, "lam >= 0"),
         (lambda key: random.poisson(key, np.nan), ArgumentError, "lam >= 0"),
         (lambda key: random.geometric(key, 1.5), ArgumentError, "0 < p <= 1"),

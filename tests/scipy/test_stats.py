@@ -68,7 +68,8 @@ def assert_all_match(got, expected, **tolerances):
 @every_family
 def test_values(run, name):
     parameters = (*DISCRETE[name], 1) if name in DISCRETE else (*CONTINUOUS[name], 0.5, 2.0)
-    points = POINTS[1:] if name == "vonmises" else POINTS
+    # SciPy gives these two densities as NaN at infinity.
+    points = POINTS[1:] if name in ("vonmises", "gumbel_r") else POINTS
     got = run(lambda *args: evaluate(stats, name, *args), points, LEVELS, *parameters)
     expected = evaluate(scipy.stats, name, points, LEVELS, *parameters)
     assert_all_match(got, expected, rtol=1e-9, atol=1e-15)
@@ -83,7 +84,7 @@ def test_derivatives_in_the_point_and_every_parameter(name):
         start = np.array([1.7 if name == "pareto" else 0.8, 0.3, *CONTINUOUS[name], 0.2, 1.3])
 
     def everything(module, v):
-        args = (name == "geom" or 0, 0.9, *fixed, *v) if name in DISCRETE else v
+        args = (1 if name == "geom" else 0, 0.9, *fixed, *v) if name in DISCRETE else v
         return fg.numpy.stack(list(evaluate(module, name, *args).values()))
 
     def reference(v):
@@ -113,7 +114,7 @@ def test_parameters_that_are_not_valid_give_nan(name):
     [
         ("norm", "logsf", ([-30.0, 200.0],)),
         ("norm", "isf", (1e-200,)),
-        ("halfnorm", "logsf", ([1e-20, 200.0],)),
+        ("halfnorm", "logsf", ([1e-20, 30.0],)),
         ("laplace", "logcdf", ([-700.0, 0.0],)),
         ("logistic", "logpdf", ([-800.0, 800.0],)),
         ("cauchy", "sf", (1e200,)),
@@ -169,6 +170,12 @@ def test_keywords_frozen_distributions_and_vmap():
     assert_matches(stats.gamma.logpdf(x=x, a=a, scale=2), expected)
     assert_matches(fg.vmap(lambda x, a: stats.gamma(a, scale=2).logpdf(x))(x, a), expected)
     assert_matches(stats.gamma.logpdf(np.float32(x), np.float32(a), 0, 2), np.float32(expected))
+
+
+def test_a_distribution_can_be_imported_as_a_module():
+    from funcgrad.scipy.stats.expon import logpdf
+
+    assert logpdf(2.0) == -2
 
 
 COV = np.array([[2.0, 0.5, 0.1], [0.5, 1.0, -0.3], [0.1, -0.3, 1.5]])

@@ -25,7 +25,9 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 
 
 def _k_slope(k: Array, m: Array, complement: Array) -> Array:
-    closed = (ellipe(m) / complement - k) / (2 * m)
+    # ellipkm1 takes complements so small that m rounds to 1, where the slope of ellipe is infinite.
+    e = ops.select(complement < 1e-10, 1 + complement * (k - 0.5) / 2, ellipe(m))
+    closed = (e / complement - k) / (2 * m)
     return ops.select(abs(m) < _SMALL, polynomial(m, _K_SLOPE), closed)
 
 

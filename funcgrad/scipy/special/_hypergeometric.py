@@ -105,7 +105,7 @@ eval_hermitenorm: Function = from_scipy(
 def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Array:
     """The spherical harmonic of degree `n` and order `m`, at polar angle `theta`.
 
-    It is written as a Gegenbauer polynomial (DLMF 14.3.21), which is smooth at the poles.
+    It is written as a Gegenbauer polynomial (DLMF 14.3.21), which has no singularity at the poles.
     """
     (n, theta, phi), precision = in_double("sph_harm_y", n=n, theta=theta, phi=phi)
     m = as_integers("sph_harm_y", "m", m)
@@ -116,6 +116,7 @@ def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Array:
         + order * math.log(2)
     )
     size = ops.exp(log_size) * ops.sqrt((2 * n + 1) / (4 * math.pi**2))
-    shape = ops.sin(theta) ** order * eval_gegenbauer(n - abs(m), order + 0.5, ops.cos(theta))
+    polynomial = eval_gegenbauer(n - abs(m), order + 0.5, ops.cos(theta))
+    shape = abs(ops.sin(theta)) ** order * polynomial
     value = parity(ops.maximum(m, 0)) * size * shape * ops.exp(1j * (m * phi))
     return rounded(ops.select(abs(m) > n, 0, value), precision)

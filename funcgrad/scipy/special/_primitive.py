@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from funcgrad import primitives as ops
-from funcgrad.core.array import Array, Concrete
+from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.errors import ArgumentError, DTypeError
-from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, DType, NDArray, real_dtype
+from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, DType, NDArray, complex_dtype, real_dtype
 from funcgrad.loopir.expression import apply
 from funcgrad.loopir.scalars import Complex, Element
 from funcgrad.primitives.elementwise import Elementwise, Rule, with_common_shape
@@ -150,7 +150,7 @@ def rounded(x: Array, precision: DType) -> Array:
 
 def as_complex(z: Any) -> Array:
     (array,) = as_inexact(z)
-    return ops.convert(array, np.result_type(array.dtype, np.complex64))
+    return with_weak_type(ops.convert(array, complex_dtype(array.dtype)), ops.is_weak(z))
 
 
 def slope_of(formula: Function, position: int = 0) -> Rule:

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.types import BOOL, Axes, broadcast_shapes
 from funcgrad.loopir import complex_math, scalars
 from funcgrad.loopir.expression import apply
+from funcgrad.numpy._arguments import normalize_axes
 from funcgrad.primitives.elementwise import Elementwise
 from funcgrad.scipy.special._primitive import as_inexact, is_finite
 
@@ -30,10 +30,8 @@ _weighted_exp = Elementwise(
 
 
 def _axes(axis: Any, ndim: int) -> Axes:
-    if axis is None:
-        return tuple(range(ndim))
     # As in NumPy, a 0-d array can be reduced along axis 0 or -1.
-    return tuple(sorted(normalize_axis_tuple(axis, max(ndim, 1))))[:ndim]
+    return tuple(sorted(normalize_axes(axis, max(ndim, 1))))[:ndim]
 
 
 def _largest(a: Array, axes: Axes) -> Array:
