@@ -236,9 +236,8 @@ class Evaluator:
     def _load(self, buffer: Buffer, offset: Expr, guard: Expr) -> Operand:
         field = self.field_in_record(buffer, offset, guard)
         if field is not None:
-            loaded = self._once(
-                ("record", buffer, offset - field), self._record, buffer, offset - field
-            )[field]
+            record = buffer, offset - field, guard
+            loaded = self._once(("record", *record), self._record, *record)[field]
         else:
             address = self.address(buffer, offset)
             if address.is_uniform and self(guard).lanes == 1:
@@ -249,16 +248,17 @@ class Evaluator:
             loaded = memory.load(self.function, address, self.lanes.width, mask)
         return self.function.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
 
-    def _record(self, buffer: Buffer, offset: Expr) -> list[Operand]:
+    def _record(self, buffer: Buffer, offset: Expr, guard: Expr) -> list[Operand]:
         return memory.load_interleaved(
-            self.function, self.address(buffer, offset), self.lanes.width
+            self.function, self.address(buffer, offset), self.lanes.width, self.mask(guard)
         )
 
     def field_in_record(self, buffer: Buffer, offset: Expr, guard: Expr) -> int | None:
         """If the lanes read neighbouring records that lie wholly in the buffer, which field."""
         terms, constant = affine_terms(offset)
         size = 0 if self.lanes.loop is None else abs(terms.get(self.lanes.loop, 0))
-        if not 1 < size <= LONGEST_INTERLEAVING or self.mask(guard) is not None:
+        # Fields with guards of their own would each load the whole record.
+        if not 1 < size <= (LONGEST_INTERLEAVING if is_constant(guard, True) else 4):
             return None
         if any(self(term).lanes > 1 for term in self.terms(offset)):
             return None

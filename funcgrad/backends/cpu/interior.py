@@ -84,7 +84,7 @@ def _masking_cycles(nest: Nest, tests: int) -> float:
     order, each = nest.order, 1.5 * tests
     for access, count in nest.costs.accesses.items():
         stride = abs(access.strides[order.axis] or 0)
-        # Masked records are gathered, and before AVX-512 any masked access is slow.
-        masking = order.lanes if stride > 1 else 0.4 if host().vector_bytes == 64 else 3
+        # Before AVX-512 any masked access is slow. Records need their masks shuffled too.
+        masking = (0.4 if host().vector_bytes == 64 else 3) + 2 * (stride > 1)
         each += count * masking * bool(stride)
     return each * math.prod(nest.extents) / order.lanes

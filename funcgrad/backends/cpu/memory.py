@@ -94,22 +94,37 @@ def store(function: Function, address: Address, value: Operand, mask: Operand | 
         function.call(f"llvm.masked.store.{value.suffix}.p0", [value, pointer, alignment, mask])
 
 
-def load_interleaved(function: Function, address: Address, lanes: int) -> list[Operand]:
+def _pieces(
+    function: Function, address: Address, lanes: int, mask: Operand | None
+) -> list[tuple[Address, Operand | None]]:
+    """The vectors in which the lanes' records lie, each with the mask of its elements."""
+    count, pointer = abs(address.stride), address.lowest(function, lanes)
+    if mask is not None:
+        mask = _in_memory_order(function, function.splat(mask, lanes), address.stride)
+    pieces = []
+    for start in range(0, count * lanes, lanes):
+        owners = [position // count for position in range(start, start + lanes)]
+        place = Address(function.offset(pointer, address.element, start), address.element, 1)
+        pieces.append((place, mask and function.shuffle(mask, None, owners)))
+    return pieces
+
+
+def load_interleaved(
+    function: Function, address: Address, lanes: int, mask: Operand | None
+) -> list[Operand]:
     """For each of the |stride| elements from each lane's address on, its vector over the lanes."""
-    pointer, element = address.lowest(function, lanes), address.element
-    vectors = [
-        function.load(function.offset(pointer, element, piece * lanes), element, lanes)
-        for piece in range(abs(address.stride))
-    ]
+    pieces = _pieces(function, address, lanes, mask)
+    vectors = [load(function, place, lanes, wanted) for place, wanted in pieces]
     return [_in_memory_order(function, x, address.stride) for x in _separated(function, vectors)]
 
 
-def store_interleaved(function: Function, address: Address, fields: Sequence[Operand]) -> None:
-    lanes = fields[0].lanes
-    pointer = address.lowest(function, lanes)
+def store_interleaved(
+    function: Function, address: Address, fields: Sequence[Operand], mask: Operand | None
+) -> None:
     ordered = [_in_memory_order(function, field, address.stride) for field in fields]
-    for piece, vector in enumerate(_interleaved(function, ordered)):
-        function.store(vector, function.offset(pointer, address.element, piece * lanes))
+    pieces = _pieces(function, address, fields[0].lanes, mask)
+    for (place, wanted), vector in zip(pieces, _interleaved(function, ordered), strict=True):
+        store(function, place, vector, wanted)
 
 
 def _separated(function: Function, vectors: Sequence[Operand]) -> list[Operand]:

@@ -45,19 +45,21 @@ def _for_memory(function: Function, value: Operand) -> Operand:
 def write_stores(evaluate: Evaluator, stores: Sequence[tuple[Write, Operand]]) -> None:
     """Stores that together fill neighbouring records are shuffled into whole vectors."""
     function = evaluate.function
-    records: defaultdict[tuple[Buffer, Expr], dict[int, tuple[Write, Operand]]] = defaultdict(dict)
+    records: defaultdict[tuple[Buffer, Expr, Expr], dict[int, tuple[Write, Operand]]] = defaultdict(
+        dict
+    )
     single = []
     for write, value in stores:
         field = evaluate.field_in_record(write.buffer, write.offset, write.guard)
         if field is None:
             single.append((write, value))
         else:
-            records[write.buffer, write.offset - field][field] = write, value
-    for start, fields in records.items():
-        address = evaluate.address(*start)
+            records[write.buffer, write.offset - field, write.guard][field] = write, value
+    for (buffer, start, guard), fields in records.items():
+        address = evaluate.address(buffer, start)
         if len(fields) == abs(address.stride):
             values = [_for_memory(function, fields[field][1]) for field in sorted(fields)]
-            memory.store_interleaved(function, address, values)
+            memory.store_interleaved(function, address, values, evaluate.mask(guard))
         else:
             single += fields.values()
     for write, value in single:
