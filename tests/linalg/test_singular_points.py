@@ -244,6 +244,7 @@ def test_null_vector_of_an_exactly_singular_matrix():
     )
 
 
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 def test_lu_with_a_zero_last_pivot():
     a = np.array([[4.0, 2, 1], [1, 3, 2], [0, 0, 0]])
     e = direction(a)
