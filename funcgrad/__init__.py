@@ -3,8 +3,10 @@
 from typing import Any as _Any
 
 from funcgrad import numpy
+from funcgrad._devices import default_backend, device_get, device_put, devices
 from funcgrad.core.array import Array
 from funcgrad.core.config import config, disable_jit
+from funcgrad.core.early import ensure_compile_time_eval
 from funcgrad.core.lazy import submodule as _submodule
 from funcgrad.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from funcgrad.transforms.calls import checkpoint
@@ -23,7 +25,12 @@ __all__ = [
     "config",
     "custom_jvp",
     "custom_vjp",
+    "default_backend",
+    "device_get",
+    "device_put",
+    "devices",
     "disable_jit",
+    "ensure_compile_time_eval",
     "eval_shape",
     "grad",
     "hessian",
@@ -49,6 +56,7 @@ remat = checkpoint
 
 _SUBMODULES = (
     "errors",
+    "flatten_util",
     "lax",
     "ops",
     "random",

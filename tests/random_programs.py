@@ -35,7 +35,24 @@ def cast(value, dtype):
     return (value.astype("int64") if kind in "iu" else value).astype(dtype)
 
 
-NAMESPACE = {"fg": fg, "fnp": fnp, "lax": lax, "np": np, "fit": fit, "cast": cast}
+def slope(f):
+    return fg.grad(lambda x: fnp.sum(fnp.sin(f(x).real)))
+
+
+@fg.custom_vjp
+def _sine(x):
+    return fnp.sin(x)
+
+
+_sine.defvjp(lambda x: (_sine(x), fnp.cos(x)), lambda cosine, g: (cosine * g,))
+
+
+def with_rule(f):
+    return lambda x: _sine(f(x).real)
+
+
+NAMESPACE = {"fg": fg, "fnp": fnp, "lax": lax, "np": np}
+NAMESPACE |= {helper.__name__: helper for helper in (fit, cast, slope, with_rule)}
 
 
 class RandomProgram:
@@ -167,6 +184,8 @@ class Block:
             mode = self.random.choice(["constant", "edge", "wrap"]) if value.size else "constant"
             shift = self.random.choice([1, -1, 2, 5, *self.integers])
             options += [f"{x}.transpose({order})", f"{x}.reshape({[shape[k] for k in order]})"]
+            window = f"{self.random.choice(self.integers)}, {(shape[axis] + 1) // 2}, {axis}"
+            options += [f"lax.dynamic_slice_in_dim({x}, {window})", f"{x}.cumsum({axis})"]
             options += [f"fnp.roll({x}, {shift}, {axis})", f"fnp.pad({x}, {widths}, {mode!r})"]
             options += [f"{x}[{', '.join(self.slices(shape))}]"] * 3
         return [self.random.choice(options)]
@@ -254,7 +273,7 @@ class Block:
             call = f"lax.scan({body}, {start}, {rows}.reshape({rows}.shape or 1), {options})"
             lines = block.function(body, f"carry, {row}", f"{carry}, {block.pick()}")
             return [*lines, call + self.random.choice(["[1]", f"[0][{item}]"])]
-        steps = self.random.choice([0, 1, 2, 3, 3, f"{self.random.choice(self.integers)} % 4"])
+        steps = self.random.choice([0, 1, 2, 3, 3, 5, f"{self.random.choice(self.integers)} % 4"])
         if kind == "while":
             call = f"lax.while_loop(lambda c: c[2] < {steps}, {body}, {start})"
             return [*block.function(body, "carry", carry), f"{call}[{item}]"]
@@ -274,10 +293,11 @@ class Block:
 
     def mapped(self, x, value):
         name, a, i = map(self.program.name, ("inner", "a", "i"))
-        if not value.ndim or not 0 < len(value) <= 20:
+        if not value.ndim or not 0 < len(value) <= 20 or self.random.random() < 0.4:
             block = self.inner({a: value})
-            transform = self.random.choice(["checkpoint", "jit"])
-            return [*block.function(name, a, block.arrays[-1]), f"fg.{transform}({name})({x})"]
+            transforms = ["fg.checkpoint", "fg.jit"] + ["slope", "with_rule"] * self.program.smooth
+            call = f"{self.random.choice(transforms)}({name})({x})"
+            return [*block.function(name, a, block.arrays[-1]), call]
         block = self.inner({a: value[0], i: fnp.asarray(0)}, [i])
         call = f"fg.vmap({name})({x}, fnp.arange({len(value)}))"
         return [*block.function(name, f"{a}, {i}", block.arrays[-1]), call]

@@ -85,7 +85,7 @@ MISTAKES = {
     ],
     (errors.LoopCarryError, TypeError): [
         ("carry enters the body as float64[3]", lambda: lax.fori_loop(0, 2, lambda i, x: x[1:], X)),
-        ("Start carry[0] as complex128[3]", lambda: lax.fori_loop(0, 2, lambda i, c: [c[0] * 1j], [X])),
+        ("Start carry[0] as bool[3]", lambda: lax.fori_loop(0, 2, lambda i, c: [c[0] > 0], [X])),
         ("same containers", lambda: lax.while_loop(lambda c: c[0] < 1, lambda c: c[:1], (0, 1))),
         ("return carry, None", lambda: lax.scan(lambda c, x: c + x, 0.0, X)),
     ],

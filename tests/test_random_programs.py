@@ -51,32 +51,68 @@ def check_batched(program):
     (assert_close if program.smooth else assert_matches)(got, want)
 
 
-def check_derivatives(program, order):
-    """Compiled reverse mode is the transpose of forward mode, which is run in Python."""
+def random_like(arrays, seed):
+    return [sample(x.shape, x.dtype, seed + n) for n, x in enumerate(arrays)]
 
-    def function(arrays, controls):
-        return program.function(*arrays, *controls)
 
-    def random_like(arrays, seed):
-        return [sample(x.shape, x.dtype, seed + n) for n, x in enumerate(arrays)]
+# The functions below all take (arrays, controls), and are differentiated in the arrays.
 
-    def pulled_back(f, weights):
-        return lambda arrays, controls: fg.vjp(lambda a: f(a, controls), arrays)[1](weights)[0]
 
-    def pushed_forward(f, direction):
-        return lambda arrays, controls: fg.jvp(lambda a: f(a, controls), (arrays,), (direction,))
+def pulled_back(f, weights):
+    return lambda arrays, controls: fg.vjp(lambda a: f(a, controls), arrays)[1](weights)[0]
 
+
+def pushed_forward(f, direction):
+    return lambda arrays, controls: fg.jvp(lambda a: f(a, controls), (arrays,), (direction,))
+
+
+def over_examples(f):
+    """`f` for three examples, which differ in the first array and in the integer."""
+
+    def mapped(arrays, controls):
+        def example(scale, shift):
+            return f([scale * arrays[0], *arrays[1:]], [controls[0] + shift, controls[1]])
+
+        return fg.vmap(example)(np.array([1.0, -0.5, 0.7]), np.arange(3))
+
+    return mapped
+
+
+def with_gradient(f, point):
+    return pulled_back(f, random_like(in_python(f)(*point), 20))
+
+
+VARIANTS = {
+    "itself": lambda f, point: f,
+    "batched": lambda f, point: over_examples(f),
+    "gradient": with_gradient,
+    "batched gradient": lambda f, point: over_examples(with_gradient(f, point)),
+}
+REVERSE_MODES = {
+    "inside jit": lambda f, weights: fg.jit(pulled_back(f, weights)),
+    "outside jit": lambda f, weights: pulled_back(fg.jit(f), weights),
+    "without jit": lambda f, weights: in_python(pulled_back(f, weights)),
+}
+
+
+def check_derivatives(program, variant, mode):
+    """Reverse mode is the transpose of forward mode, which agrees with central differences."""
     point = program.arrays, program.controls
-    if order == 2:
-        function = pulled_back(function, random_like(in_python(function)(*point), 20))
+    f = VARIANTS[variant](lambda arrays, controls: program.function(*arrays, *controls), point)
     direction = random_like(program.arrays, 0)
-    value, change = in_python(pushed_forward(function, direction))(*point)
+    value, change = in_python(pushed_forward(f, direction))(*point)
     assume(is_tame([value, change]))
-    assert_close(fg.jit(pushed_forward(function, direction))(*point), [value, change])
     weights = random_like(value, 10)
-    gradient = fg.jit(pulled_back(function, weights))(*point)
-    scale = 1 + pairing(map(abs, change), map(abs, weights))
-    assert abs(pairing(gradient, direction) - pairing(change, weights)) < 1e-9 * scale
+    slope, scale = pairing(change, weights), 1 + pairing(map(abs, change), map(abs, weights))
+
+    def moved(distance):
+        arrays = [x + distance * v for x, v in zip(program.arrays, direction, strict=True)]
+        return in_python(f)(arrays, program.controls)
+
+    differences = [(a - b) / 2e-6 for a, b in zip(moved(1e-6), moved(-1e-6), strict=True)]
+    assert abs(pairing(differences, weights) - slope) < 1e-4 * scale
+    gradient = REVERSE_MODES[mode](f, weights)(*point)
+    assert abs(pairing(gradient, direction) - slope) < 1e-9 * scale
 
 
 @settings(max_examples=150)
@@ -97,13 +133,9 @@ def test_each_row_of_a_batch_is_the_result_for_that_example(program):
     check_batched(program)
 
 
-@settings(max_examples=50)
-@given(programs(smooth=True))
-def test_forward_and_reverse_derivatives_agree(program):
-    check_derivatives(program, order=1)
-
-
+@pytest.mark.parametrize("mode", REVERSE_MODES)
+@pytest.mark.parametrize("variant", VARIANTS)
 @settings(max_examples=15)
 @given(programs(smooth=True))
-def test_forward_and_reverse_derivatives_of_a_gradient_agree(program):
-    check_derivatives(program, order=2)
+def test_forward_and_reverse_derivatives_agree(variant, mode, program):
+    check_derivatives(program, variant, mode)

@@ -85,3 +85,21 @@ def test_registered_classes_pass_through_transforms(transform):
 def test_partial_is_a_tree():
     scaled = tree_util.Partial(operator.mul, np.array([1.0, 2.0]))
     assert_matches(fg.vmap(lambda f: f(3.0))(scaled), np.array([3.0, 6.0]))
+
+
+def test_ravel_pytree():
+    tree = {"w": np.float32([[1, 2], [3, 4]]), "b": [5.0]}
+    vector, unravel = fg.flatten_util.ravel_pytree(tree)
+    assert_matches(vector, np.array([5.0, 1, 2, 3, 4]))
+    assert_matches(fg.jit(unravel)(vector), tree)
+    assert_matches(fg.grad(lambda v: unravel(v)["w"][1, 0])(vector), np.eye(5)[3])
+    with pytest.raises(ValueError, match="has 5 elements"):
+        unravel(np.ones(6))
+
+
+def test_device_put_and_get():
+    placed = fg.device_put({"x": np.ones(2)}, fg.devices(fg.default_backend())[0])
+    assert isinstance(placed["x"], fg.Array)
+    copied, label = fg.device_get([placed["x"], "label"])
+    copied[0] = 5
+    assert (placed["x"].tolist(), label) == ([1, 1], "label")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -113,11 +112,11 @@ class Concrete(Array):
 
     @property
     def shape(self) -> Shape:
-        return self._value.shape  # type: ignore[no-any-return]
+        return self._value.shape
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype  # type: ignore[no-any-return]
+        return self._value.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         view = self._value.view()
@@ -136,7 +135,7 @@ class Concrete(Array):
         return f"Array({text}{shape}, dtype={self.dtype})"
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._value[()]) if ndigits is None else self.round(ndigits)
+        return round(self.item()) if ndigits is None else self.round(ndigits)
 
     __bool__ = _forwarded("__bool__")
     __int__ = _forwarded("__int__")
@@ -156,9 +155,7 @@ def with_weak_type(array: Array, weak_type: bool) -> Array:
         return array
     if isinstance(array, Concrete):
         return Concrete(array._value, weak_type)
-    twin = copy.copy(array)
-    twin.weak_type = weak_type
-    return twin
+    return array.twin()
 
 
 def scalar(value: Any, dtype: DType) -> Concrete:

@@ -40,7 +40,7 @@ class Equation(NamedTuple):
     @property
     def programs(self) -> tuple[Program, ...]:
         """The bodies of a higher-order primitive. Their inputs match its operands one to one."""
-        return self.params.get("programs", ())  # type: ignore[no-any-return]
+        return self.params.get("programs", ())
 
     def with_programs(self, *programs: Program, **params: Any) -> Equation:
         return self._replace(params={**self.params, **params, "programs": programs})

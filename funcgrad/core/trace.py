@@ -98,7 +98,7 @@ class Primitive:
 
     def split(self, trace: Any, operands: Sequence[Array], params: Params) -> list[Array]:
         """Compute now what known operands determine, and record the rest in `trace`."""
-        return trace.record(self, operands, params)  # type: ignore[no-any-return]
+        return trace.record(self, operands, params)
 
     def prune(self, equation: Equation, used: Sequence[bool]) -> Equation:
         """`equation` without the work that only its unused results need."""

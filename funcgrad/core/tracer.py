@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Hashable
 from typing import Any, NoReturn
@@ -27,9 +28,10 @@ _LARGEST_OBJECT_ARRAY = 64
 class Tracer(Array):
     """A value that a transform is following. `owner` is its `Trace`."""
 
-    __slots__ = ("_indexed_at", "owner", "type")
+    __slots__ = ("_indexed_at", "_twin", "owner", "type")
 
     owner: Any
+    _twin: Tracer
 
     def known_value(self) -> Concrete | None:
         """The numbers behind this value, if the transform has them."""
@@ -37,7 +39,15 @@ class Tracer(Array):
 
     def origin(self) -> Source:
         """The line that made this value, or failing that the line that began its transform."""
-        return self.owner.source  # type: ignore[no-any-return]
+        return self.owner.source
+
+    def twin(self) -> Tracer:
+        """The same value with the other `weak_type`. It is made once, since captures go by id."""
+        if not hasattr(self, "_twin"):
+            twin = copy.copy(self)
+            twin.weak_type, twin._twin = not self.weak_type, self
+            self._twin = twin
+        return self._twin
 
     def __repr__(self) -> str:
         return f"Traced<{self.type}>"

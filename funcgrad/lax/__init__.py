@@ -13,6 +13,19 @@ from funcgrad.lax._shapes import *
 from funcgrad.lax._slicing import *
 from funcgrad.lax._windows import *
 
+# XLA's names for functions of funcgrad.scipy.special, which is imported only if one is used.
+_SPECIAL = {name: name for name in ("betainc", "digamma", "erf", "erfc", "polygamma", "zeta")} | {
+    "bessel_i0e": "i0e",
+    "bessel_i1e": "i1e",
+    "erf_inv": "erfinv",
+    "igamma": "gammainc",
+    "igammac": "gammaincc",
+    "lgamma": "gammaln",
+    "logistic": "expit",
+}
+
 
 def __getattr__(name: str) -> _Any:
+    if name in _SPECIAL:
+        return getattr(_submodule("funcgrad.scipy", "special", ["special"]), _SPECIAL[name])
     return _submodule(__name__, name, ("linalg",))

@@ -58,7 +58,7 @@ def _scalar(value: Any, name: str) -> Array:
     if array.shape:
         raise ShapeError(
             f"{name} chooses by a scalar, not by {array.type}.",
-            fix="Use fnp.where or vmap to choose for each element, or reduce with .any() or .all().",
+            fix="Choose for each element with fnp.where or vmap, or use .any() or .all().",
         )
     return array
 
@@ -114,6 +114,6 @@ def _mismatch(name: str, part: str, found: dict[str, Any]) -> BranchMismatchErro
     listing = " and ".join(f"{value} from {label}" for label, value in found.items())
     return BranchMismatchError(
         f"{name}: the branches disagree: {part} is {listing}.",
-        why="The branch is chosen at run time, so all return the same structure, shapes and dtypes.",
+        why="The branch is chosen at run time, so all return one structure, shape and dtype.",
         fix="Make them agree, with .astype(...), fnp.broadcast_to or fnp.zeros_like.",
     )

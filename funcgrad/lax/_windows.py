@@ -18,7 +18,7 @@ __all__ = ["conv", "conv_dimension_numbers", "conv_general_dilated", "reduce_win
 
 
 class ConvDimensionNumbers(NamedTuple):
-    """Where each array has its batch (or output feature), feature and spatial axes, in that order."""
+    """The positions of each array's batch (or output feature), feature and spatial axes."""
 
     lhs_spec: Axes
     rhs_spec: Axes
@@ -97,7 +97,7 @@ def reduce_window(
 def conv_dimension_numbers(lhs_shape: Any, rhs_shape: Any, dimension_numbers: Any) -> Any:
     """The positions of the axes, from layouts such as ("NHWC", "HWIO", "NHWC")."""
     ndim = len(lhs_shape)
-    specs = [range(ndim)] * 3 if dimension_numbers is None else dimension_numbers
+    specs: Any = [range(ndim)] * 3 if dimension_numbers is None else dimension_numbers
     if isinstance(specs[0], str):
         spatial = [letter for letter in specs[1] if letter not in "OI"]
         pairs = zip(specs, ("NC", "OI", "NC"), strict=True)

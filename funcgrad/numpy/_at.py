@@ -92,7 +92,7 @@ class Place:
     mul = multiply
 
     def divide(self, values: Any, **options: Any) -> Array:
-        """Divide the elements, once for each time that they are selected. Integers become floats."""
+        """Divide the elements, once for each time they are selected. Integers become floats."""
         inexact = self._array if self._array.dtype.kind in "fc" else self._array / 1
         return Place(inexact, tuple(self._items))._update("divide", values, options)
 

@@ -71,7 +71,7 @@ def array(
     *,
     device: Any = None,
 ) -> Array:
-    """An Array of the data, which may be nested lists of traced values, with at least `ndmin` axes."""
+    """An Array with at least `ndmin` axes. The data may be nested lists of traced values."""
     check_choice("copy", copy, (True, False, None))
     x = asarray(object, dtype, order, device=device)
     return ops.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
@@ -142,9 +142,9 @@ def empty_like(
 
 
 def arange(
-    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+    start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    """Evenly spaced values from `start` up to but not including `stop`. None may be traced."""
+    """Evenly spaced values from `start` up to but not including `stop`. The bounds are static."""
     check_device(device)
     if stop is None:
         start, stop = 0, start

@@ -62,5 +62,5 @@ def _in_numpy(value: Any) -> Any:
 def _untraceable(name: str) -> TracerArrayConversionError:
     return TracerArrayConversionError(
         f"{name} was given a traced value, but funcgrad has no version of it.",
-        fix="Write it with the functions of funcgrad.numpy, and use x.at[...] for a change in place.",
+        fix="Write it with funcgrad.numpy, and use x.at[...] for a change in place.",
     )

@@ -23,6 +23,7 @@ from numpy import (
     signedinteger,
     unsignedinteger,
 )
+from numpy.exceptions import ComplexWarning
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
@@ -31,6 +32,7 @@ from funcgrad.numpy._creation import asarray
 from funcgrad.numpy._promotion import operand, scalar_or_array
 
 __all__ = [
+    "ComplexWarning",
     "bool",
     "bool_",
     "can_cast",

@@ -228,7 +228,7 @@ def reciprocal(x: Array) -> Array:
 
 @elementwise(_promote_numeric)
 def power(x: Array, y: Array) -> Array:
-    exponent = y.item() if isinstance(y, Concrete) and not y.shape else None
+    exponent: Any = y.item() if isinstance(y, Concrete) and not y.shape else None
     if not is_inexact(x.dtype):
         return _power_of_integers(x, y, exponent)
     if exponent == 0.5:

@@ -33,7 +33,7 @@ def parse_index(index: Any, shape: Shape) -> list[Item]:
         raise IndexingError("An index can have only one ellipsis (...).")
     if taken > len(shape):
         raise IndexingError(f"Too many indices: {taken}, for an array of shape {shape}.")
-    rest = [slice(None)] * (len(shape) - taken)
+    rest: list[Item] = [slice(None)] * (len(shape) - taken)
     if not ellipses:
         return items + rest
     # Even then it separates the index arrays on its two sides.

@@ -60,7 +60,7 @@ class Gathered:
         self.source = list(shape)
         self._arrays: dict[int, Array] = {}
         self._spans: dict[int, range] = {}
-        # The result's axes: a sliced axis of the source, None for a new one, or ... for the arrays'.
+        # The result's axes: a sliced axis's number, None for a new axis, or ... for the arrays'.
         layout = [self._take(item, bounds) for item in items if item is not Ellipsis]
         self._block = _common_shape(list(self._arrays.values()))
         layout = _with_one_block(layout, items)

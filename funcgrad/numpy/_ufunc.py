@@ -59,9 +59,10 @@ class ufunc:
     def __call__(self, *x: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
         if len(x) != self.nin or out is not None or where is not True:
             self._check_call(len(x), out, where)
-        if dtype is not None:
-            x = tuple(fnp.asarray(each, dtype) for each in x)
-        return self._function(*self._promotion(*x))
+        result = self._function(*self._promotion(*x))
+        if dtype is None or result.dtype == dtype:
+            return result
+        return self(*(fnp.asarray(each, dtype) for each in x)).astype(dtype)
 
     def _check_call(self, count: int, out: Any, where: Any) -> None:
         reject_out(out)
@@ -125,6 +126,8 @@ class ufunc:
         axis = normalize_axis(axis, x.ndim)
         if not x.size:
             return x
+        if self.__name__ in ("maximum", "minimum") and x.dtype.kind != "c":
+            return ops.cumulative(x, axis, self.__name__, False)
         rows = ops.move_axis(x, axis, 0)
         later = self._folded(rows[0], rows[1:], fnp.ones(len(rows) - 1, bool))[1]
         return ops.move_axis(ops.concatenate([rows[:1], later], 0), 0, axis)

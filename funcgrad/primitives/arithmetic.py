@@ -194,12 +194,18 @@ sign: Elementwise = Elementwise(
     tangents=[_sign_tangent],
     cost=2,
 )
+
+
+def _copysign_tangent(t: Array, out: Array, x: Array, y: Array) -> Array:
+    return t * (copysign(1, x) * copysign(1, y))
+
+
 copysign: Elementwise = Elementwise(
     "copysign",
     dtypes=FLOATS,
     numpy=np.copysign,
     scalar=lambda x, y: apply("copysign", x, y),
-    tangents=[lambda t, out, x, y: t * (copysign(1, x) * copysign(1, y)), lambda *_: None],
+    tangents=[_copysign_tangent, lambda t, out, x, y: None],
 )
 
 
@@ -340,7 +346,7 @@ make_complex: Elementwise = Elementwise(
 
 class _Conversion(Elementwise):
     def result_dtype(self, *dtypes: DType, **params: Any) -> DType:
-        return params["dtype"]  # type: ignore[no-any-return]
+        return params["dtype"]
 
 
 _convert = _Conversion(

@@ -61,7 +61,8 @@ class _AllSum(_Collective):
     def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, over: BatchAxis) -> Any:
         if axis.name != over.name:
             return [self(*operands, over=over)], [True]
-        return [ops.reduce_sum(*ops.all_batched(axis, operands, batched), axes=(0,))], [False]
+        (rows,) = ops.all_batched(axis, operands, batched)
+        return [ops.reduce_sum(rows, (0,))], [False]
 
 
 class _AllGather(_Collective):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -65,7 +66,7 @@ class _Dot(Primitive):
         left, right = _sides((x.ndim, y.ndim), contract, batch)
         product = matrices(x, *left) @ matrices(y, right.batch, right.contracted, right.free)
         shape = _extents(x.shape, left.batch + left.free) + _extents(y.shape, right.free)
-        return product.reshape(shape)  # type: ignore[no-any-return]
+        return product.reshape(shape)
 
     def jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
         (x, y), (dx, dy) = primals, tangents
@@ -165,7 +166,7 @@ def _pull_back(
 
 
 def _as_matrices(builder: Builder, x: Value, batch: Axes, rows: Axes, columns: Axes) -> Stored:
-    """`x` as a stack of matrices that BLAS can read, copied only if its layout does not allow it."""
+    """`x` as a stack of matrices that BLAS can read, copied only if its layout requires it."""
     stored = builder.stored(x)
     shape = (*_extents(x.shape, batch), _count(x.shape, rows), _count(x.shape, columns))
     down, across = _merged_stride(stored, rows), _merged_stride(stored, columns)
@@ -181,7 +182,7 @@ def _as_matrices(builder: Builder, x: Value, batch: Axes, rows: Axes, columns: A
 def _merged_stride(x: Stored, axes: Axes) -> int:
     """The stride of `axes` taken as one axis, or 0 if they have none."""
     long = [axis for axis in axes if x.shape[axis] > 1]
-    for outer, inner in zip(long, long[1:], strict=False):
+    for outer, inner in itertools.pairwise(long):
         if x.strides[outer] != x.strides[inner] * x.shape[inner]:
             return 0
     return x.strides[long[-1]]

@@ -70,7 +70,7 @@ class _Slice(View):
         return read_window(operands[0], (range(axis.size), *window))
 
     def lower(self, _: Builder, type: ArrayType, x: Value, *, window: Window) -> Value:
-        return _view(x, window)  # type: ignore[no-any-return]
+        return _view(x, window)
 
 
 class _UpdateSlice(View):

@@ -8,7 +8,7 @@ from typing import Any
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.backend import executable_for
-from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
 from funcgrad.core.program import Equation, Program, cached_on_program
 from funcgrad.core.pruning import (
     Flags,
@@ -116,7 +116,7 @@ class _CompiledCall(Call):
         derived, mask_kinds, touched = _transposed_program(
             prune(programs[0], presence(cotangents))[0],
             linear,
-            tuple(mask and mask.strict for mask in masks),
+            tuple(map(_kind, masks)),
             tuple(accumulator.wants_mask for accumulator in accumulators),
         )
         inputs = [cotangent.value for cotangent in given] + [m.array() for m in present(masks)]
@@ -144,6 +144,10 @@ def _split_call(program: Program, unknown: Flags) -> tuple[Split, Economy, Progr
 MaskKinds = tuple[bool | None, ...]
 
 
+def _kind(mask: Mask | None) -> bool | None:
+    return None if mask is None else mask.strict
+
+
 @cached_on_program
 def _transposed_program(
     program: Program, linear: Flags, kinds: MaskKinds, wants_masks: Flags
@@ -164,7 +168,7 @@ def _transposed_program(
         backward_pass(program, merged(linear, accumulators, residuals), cotangents)
         reached = [accumulator for accumulator in accumulators if accumulator.touched]
         masks = [accumulator.mask() if accumulator.wants_mask else None for accumulator in reached]
-        found.extend(mask and mask.strict for mask in masks)
+        found.extend(map(_kind, masks))
         return [a.take(ops.zeros) for a in reached] + [mask.array() for mask in present(masks)]
 
     mask_types = [type.with_dtype(BOOL) for type in chosen(program.output_types, presence(kinds))]

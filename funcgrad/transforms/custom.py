@@ -31,7 +31,8 @@ def _tracers_in(value: Any, depth: int = _CLOSURE_DEPTH) -> Iterator[Tracer]:
     """The live tracers in a tree, and in the closures of the functions in it."""
     for leaf in tree.leaves(value):
         if isinstance(leaf, Tracer) and not leaf.owner.finished:
-            yield leaf
+            # Arithmetic uses the strong twin of a weak value.
+            yield from (leaf, leaf.twin()) if leaf.weak_type else (leaf,)
         elif depth and isinstance(leaf, functools.partial):
             yield from _tracers_in((leaf.func, leaf.args, leaf.keywords), depth - 1)
         elif depth and isinstance(leaf, types.FunctionType):
@@ -120,7 +121,7 @@ class _CustomFunction:
         bound = signature.bind(*args, **kwargs)
         if keyword_only := set(kwargs) - set(_positional_names(signature)):
             raise ArgumentError(
-                f"{type(self).__name__} cannot pass the keyword-only {sorted(keyword_only)} to a rule.",
+                f"A derivative rule cannot receive the keyword-only {sorted(keyword_only)}.",
                 fix="Make them positional parameters.",
             )
         bound.apply_defaults()
@@ -156,7 +157,7 @@ class custom_jvp(_CustomFunction):
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
-        """Set a rule `(tangent, value, *primals) -> tangent` for each argument, or None for zero."""
+        """Set a rule `(tangent, value, *primals) -> tangent` for each argument; None is zero."""
 
         def summed(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             value = self(*primals)

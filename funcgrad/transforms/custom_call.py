@@ -112,7 +112,7 @@ class _FlatRule:
 
 class _CustomCall(Call):
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Duals:
-        return params["rule"](primals, tangents)  # type: ignore[no-any-return]
+        return params["rule"](primals, tangents)
 
     def batch(self, axis: BatchAxis, operands: Any, batched: Flags, **params: Any) -> Batches:
         (program,), rule = params["programs"], params["rule"]

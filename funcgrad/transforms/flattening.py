@@ -110,14 +110,14 @@ def argument_names(function: Callable[..., Any], treedef: PyTreeDef) -> list[str
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        parameters = {}.values()  # type: ignore[assignment]
+        parameters = {}.values()
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
     def spelled(accessor: Any) -> str:
         key = accessor[1].entry
         if isinstance(key, int):
             key = names[key] if key < len(names) else f"args[{key}]"
-        return accessor[2:].codify(key)  # type: ignore[no-any-return]
+        return accessor[2:].codify(key)
 
     return [spelled(accessor) for accessor in treedef.accessors()]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
@@ -37,7 +38,7 @@ class Economy(NamedTuple):
 
 
 def economize(split: Split, inputs: Sequence[Input]) -> Economy:
-    return _economize(split.known, split.unknown_results.count(False), tuple(inputs))  # type: ignore[no-any-return]
+    return _economize(split.known, split.unknown_results.count(False), tuple(inputs))
 
 
 @cached_on_program
@@ -143,7 +144,7 @@ class _FlowGraph:
                 onward[node].pop()
 
     def _send(self, path: list[Hashable]) -> None:
-        edges = list(zip(path, path[1:], strict=False))
+        edges = list(itertools.pairwise(path))
         amount = min(self.spare[start][end] for start, end in edges)
         for start, end in edges:
             self.spare[start][end] -= amount

@@ -57,9 +57,8 @@ def vmap(
         axis = BatchAxis(axis_name, len(batches[0]) if axis_size is None else axis_size)
         with BatchTrace(axis) as trace:
             examples = trace.pack(batches, [True] * len(batches))
-            args, kwargs = treedef.unflatten(
-                merged(batched, examples, chosen(leaves, negated(batched)))
-            )
+            shared = chosen(leaves, negated(batched))
+            args, kwargs = tree.unflatten(treedef, merged(batched, examples, shared))
             results, layout = flatten_arrays(fun(*args, **kwargs), "result")
         destinations = tree.broadcast_prefix(out_axes, layout.treedef, "out_axes")
         triples = zip(*trace.unpack(results), destinations, strict=True)

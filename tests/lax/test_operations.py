@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.signal
+import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
 import funcgrad as fg
@@ -185,3 +186,24 @@ def test_collectives_over_nested_axes(run):
         grid[..., None] * X[:, None, :4],
     )
     assert_matches(run(fg.vmap(fg.vmap(f, axis_name="column"), axis_name="row"), X), want)
+
+
+@pytest.mark.parametrize(
+    ("name", "namesake", "count"),
+    [
+        *[(name, name, 1) for name in ("digamma", "erf", "erfc")],
+        ("bessel_i0e", "i0e", 1),
+        ("bessel_i1e", "i1e", 1),
+        ("betainc", "betainc", 3),
+        ("erf_inv", "erfinv", 1),
+        ("igamma", "gammainc", 2),
+        ("igammac", "gammaincc", 2),
+        ("lgamma", "gammaln", 1),
+        ("logistic", "expit", 1),
+        ("polygamma", "polygamma", 2),
+        ("zeta", "zeta", 2),
+    ],
+)
+def test_special_functions_under_their_xla_names(name, namesake, count):
+    arguments = (3.0, 2.0, 0.3)[-count:]
+    assert_matches(getattr(lax, name)(*arguments), getattr(scipy.special, namesake)(*arguments))

@@ -157,6 +157,8 @@ METHODS = {
     "masked": lambda xp, x: xp.bitwise_and.reduce(x, (0, 1), where=x > 0),
     "running sum": lambda xp, x: xp.add.accumulate(x, 1),
     "running minimum": lambda xp, x: xp.minimum.accumulate(x, -1),
+    "running difference": lambda xp, x: xp.subtract.accumulate(x),
+    "dtype of a comparison": lambda xp, x: xp.less(x, 2, dtype=bool),
     "dtype": lambda xp, x: xp.multiply(x, 2, dtype="float32"),
 }
 

@@ -83,6 +83,7 @@ def test_a_function_and_its_rule_may_close_over_traced_values(run, wrap):
         f.defvjp(lambda y: (f(y), None), lambda _, g: (10 * scale * g,))
         return f(x)
 
+    assert_matches(fg.grad(wrap(outer), (0, 1))(1.0, 3.0), (30.0, 1.0))
     slopes = fg.vmap(fg.grad(wrap(outer), (0, 1)))
     assert_matches(run(slopes, [1.0, 2.0], [3.0, 4.0]), (np.array([30.0, 40]), np.array([1.0, 2])))
 

@@ -90,7 +90,7 @@ class _Branch(HigherOrder):
             triples = zip(outs, changes, moving, strict=True)
             return outs, [ops.tangent_or_zeros(x, t) if flag else None for x, t, flag in triples]
 
-        return self(primals[0], case, len(programs))  # type: ignore[no-any-return]
+        return self(primals[0], case, len(programs))
 
     def batch(self, axis: BatchAxis, operands: Any, batched: Flags, *, programs: Bodies) -> Batches:
         params = {"programs": programs}
@@ -142,7 +142,7 @@ class _Branch(HigherOrder):
         targets: list[Accumulator] = chosen(operands, linear)
         # The branches go on from the sums so far, so that they can add to them in place.
         starts = [None if target.empty else target.take(ops.zeros) for target in targets]
-        incoming = [
+        incoming: list[Any] = [
             c and (c.value, c.mask and c.mask.array(), c.mask and c.mask.strict) for c in cotangents
         ]
         by_case: list[list[Accumulator]] = []

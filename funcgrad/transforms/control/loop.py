@@ -113,7 +113,7 @@ class Loop(HigherOrder):
 
     def varying_operands(self, params: Params) -> int:
         """How many operands, at the end, differ from step to step."""
-        return params["carries"] + params["sequences"]  # type: ignore[no-any-return]
+        return params["carries"] + params["sequences"]
 
     def updated_operands(self, operands: Sequence[Any], params: Params) -> Sequence[Any]:
         return parts_of(operands, params).carry
@@ -209,7 +209,7 @@ class Loop(HigherOrder):
         return pruned.with_programs(program, carries=sum(carried), sequences=sum(kept.sequences))
 
     def trip_count(self, control: Value, params: Params) -> Expr:
-        return control.read(())  # type: ignore[no-any-return]
+        return control.read(())
 
     def continues(self, cells: Sequence[Cell]) -> Expr:
         return boolean(True)

@@ -37,7 +37,8 @@ class _OpenLoop(Loop):
         raise NotImplementedError
 
     def interpret(self, operands: Parts[Array], **params: Any) -> list[Array]:
-        number, carry = scalar(0, INT64), operands.carry
+        number: Array = scalar(0, INT64)
+        carry = operands.carry
         while self.goes_on(operands.control, number, carry):
             carry = params["programs"][0](number, *operands.constants, *carry)
             number = number + 1
@@ -57,7 +58,7 @@ class _OpenLoop(Loop):
         return map_examples(lambda *xs: self.bind_all(*xs, **params), axis, operands, batched)
 
     def _in_lock_step(self, axis: BatchAxis, operands: Sequence[Array], params: Params) -> Any:
-        """Collectives need every example, so all run until the last is done, keeping their result."""
+        """Collectives need every example, so those that are done idle until the last is."""
         values = parts_of(operands, params)
 
         def anyone_goes_on(number: Array, carry: Sequence[Array]) -> Array:
@@ -112,7 +113,7 @@ class _While(_OpenLoop):
         return constant(LARGEST)
 
     def continues(self, cells: Sequence[Cell]) -> Expr:
-        return cells[0].elements[0]  # type: ignore[no-any-return]
+        return cells[0].elements[0]
 
 
 class _Repeat(_OpenLoop):
@@ -195,7 +196,7 @@ class _Checkpoints(NamedTuple):
             return (first + stride < target, saved.pushed(first + stride, state)), ()
 
         start = self.latest_number() < target, self
-        return while_loop(UNUSED, leap, start, checkpoints=None)[0][1]  # type: ignore[no-any-return]
+        return while_loop(UNUSED, leap, start, checkpoints=None)[0][1]
 
 
 def _stride(distance: Array, free: Array) -> Array:

@@ -28,7 +28,7 @@ class _Scan(Loop):
     """Takes `length` steps, numbered downwards if `reverse`. With no carry it is a map."""
 
     def always_runs(self, params: Params) -> bool:
-        return params["length"] > 0  # type: ignore[no-any-return]
+        return params["length"] > 0
 
     def trip_count(self, control: Value, params: Params) -> Expr:
         return constant(params["length"])
@@ -93,7 +93,7 @@ class _Scan(Loop):
             residuals, incoming = rows
             own = [Accumulator(x.type.row(), wants_mask=x.wants_mask) for x in targets]
             row_cotangents = [
-                whole and masked(*row, strict=whole.mask is not None and whole.mask.strict)
+                whole and masked(row[0], row[1], whole.mask is not None and whole.mask.strict)
                 for whole, row in zip(stacked, incoming, strict=True)
             ]
             sums = loop.step(number, sums, (), merged(linear, own, residuals), row_cotangents)
