@@ -1,11 +1,10 @@
-"""Contraction of two arrays. Large products go to BLAS, and the rest become fused loops."""
+"""Contraction of two arrays. Small and thin products become fused loops."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from funcgrad import primitives as ops
@@ -14,14 +13,14 @@ from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
 from funcgrad.core.trace import BatchAxis, Primitive, not_linear_error
 from funcgrad.core.types import ArrayType, Axes, NDArray, Shape, is_inexact, other_axes
 from funcgrad.loopir.builder import Builder
-from funcgrad.loopir.fortran import call_fortran
+from funcgrad.loopir.products import Product
 from funcgrad.loopir.values import SHORT_AXIS, Stored, Value
 from funcgrad.primitives.views import inverse_permutation, shifted, transpose_primitive
 
 __all__ = ["dot", "dot_primitive"]
 
-# Below this many multiplications in one product, calling BLAS costs more than it saves.
-_SMALLEST_BLAS_PRODUCT = 1024
+# Below this many multiplications, a product gains more by fusing with its neighbours.
+_SMALLEST_SEPARATE_PRODUCT = 1024
 
 Pairs = tuple[Axes, Axes]
 
@@ -107,7 +106,7 @@ class _Dot(Primitive):
             _count(x.shape, left.contracted),
             _count(y.shape, right.free),
         )
-        large = min(sizes) > SHORT_AXIS and math.prod(sizes) >= _SMALLEST_BLAS_PRODUCT
+        large = min(sizes) > SHORT_AXIS and math.prod(sizes) >= _SMALLEST_SEPARATE_PRODUCT
         if large and is_inexact(x.dtype):
             return None
         x = ops.transpose(x, left.batch + left.free + left.contracted)
@@ -132,9 +131,7 @@ class _Dot(Primitive):
         a = _as_matrices(builder, x, left.batch, left.free, left.contracted)
         b = _as_matrices(builder, y, right.batch, right.contracted, right.free)
         c = builder.allocate(type.with_shape((*a.shape[:-1], b.shape[-1])))
-        with ExitStack() as loops:
-            index = [loops.enter_context(builder.loop(extent)) for extent in a.shape[:-2]]
-            _gemm(builder, a.row(*index), b.row(*index), c.row(*index))
+        builder.emit(Product(a, b, c))
         return Stored(type, c.buffer)
 
 
@@ -186,16 +183,6 @@ def _merged_stride(x: Stored, axes: Axes) -> int:
         if x.strides[outer] != x.strides[inner] * x.shape[inner]:
             return 0
     return x.strides[long[-1]]
-
-
-def _gemm(builder: Builder, a: Stored, b: Stored, c: Stored) -> None:
-    """c = a b. BLAS is column-major, so it is asked for the transposed product."""
-    (m, k), n = a.shape, b.shape[1]
-    b_order, a_order = ("N" if matrix.strides[1] == 1 else "T" for matrix in (b, a))
-    one, zero = c.type.dtype.type(1), c.type.dtype.type(0)
-    factors = b.pointer(), max(b.strides), a.pointer(), max(a.strides)
-    arguments = b_order, a_order, n, m, k, one, *factors, zero, c.pointer("w"), n
-    call_fortran(builder, "blas", "gemm", c.type.dtype, *arguments)
 
 
 dot_primitive = _Dot("dot")

@@ -106,7 +106,8 @@ class Evaluator:
         return known[root]
 
     def vector(self, expression: Expr) -> Operand:
-        return self.function.splat(self(expression), self.lanes.width)
+        value = self(expression)
+        return self._once(value, self.function.splat, value, self.lanes.width)
 
     def operands(self, expression: Expr) -> Sequence[Expr]:
         """What must be computed first. Addresses and the lanes' own index are kept as patterns."""

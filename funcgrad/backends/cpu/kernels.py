@@ -73,7 +73,7 @@ class _NestWriter:
 
     def _innermost(self, evaluate: Evaluator, body: Block) -> None:
         for total, reduction in zip(self.totals, _reductions(body), strict=True):
-            total.add(evaluate, evaluate.vector(reduction.value))
+            total.add(evaluate, reduction.value)
         write_body(self.frame, evaluate, body)
 
     def _hoist(self, evaluate: Evaluator, body: Block, inner: frozenset[int]) -> None:

@@ -8,7 +8,7 @@ from funcgrad.backends.cpu.arithmetic import operate
 from funcgrad.backends.cpu.assembly import Function, Operand, Variable, element_of, number
 from funcgrad.backends.cpu.evaluator import Evaluator
 from funcgrad.backends.cpu.schedule import Nest
-from funcgrad.loopir.expression import load
+from funcgrad.loopir.expression import Expr, load
 from funcgrad.loopir.statements import Reduce, identity
 
 # A lane adds this many values plainly. Such blocks are then added with their rounding errors kept
@@ -27,7 +27,9 @@ class RunningTotal:
         self._in_a_loop = self.depth < len(order.axes)
         length = nest.costs.iterations(order, len(order.axes))
         length //= nest.costs.iterations(order, self.depth) if self.depth else nest.chunks
-        self.is_blocked = dtype.kind == "f" and reduction.operation == "add" and length > BLOCK
+        self._sums_products = nest.sums_products
+        is_sum = dtype.kind == "f" and reduction.operation == "add"
+        self.is_blocked = is_sum and length > BLOCK and not nest.sums_products
         self._identity = number(
             identity(reduction.operation, dtype), element_of(dtype), order.lanes
         )
@@ -43,7 +45,12 @@ class RunningTotal:
         for variable in (self._block, self._total, self._error)[: 3 if self.is_blocked else 1]:
             variable.set(self._identity)
 
-    def add(self, evaluate: Evaluator, value: Operand) -> None:
+    def add(self, evaluate: Evaluator, term: Expr) -> None:
+        if self._sums_products:
+            factors = [*map(evaluate.vector, term.args), self._block.get()]
+            self._block.set(operate(self.function, "multiply_add", term.dtype, *factors))
+            return
+        value = evaluate.vector(term)
         if self._across_lanes and evaluate.lanes.mask is not None:
             value = self.function.select(evaluate.lanes.mask, value, self._identity)
         self._block.set(self._combined(self._block.get(), value) if self._in_a_loop else value)

@@ -11,6 +11,7 @@ from funcgrad.backends.cpu.assembly import Function, Operand, Variable, number
 from funcgrad.backends.cpu.evaluator import Evaluator, Lanes
 from funcgrad.backends.cpu.frame import POLL_INTERVAL, Frame, Unit
 from funcgrad.backends.cpu.kernels import chunk_bounds, lanes_below, write_kernel
+from funcgrad.backends.cpu.products import expand_products
 from funcgrad.backends.cpu.schedule import Nest, chunk_count, lane_count, scheduled
 from funcgrad.backends.cpu.timing import Timing, expected_steps
 from funcgrad.backends.cpu.writes import write_body
@@ -44,6 +45,7 @@ _FEWEST_PARALLEL_STEPS = 4
 
 
 def write_routine(routine: Routine) -> Unit:
+    expand_products(routine.body)
     body, unit = scheduled(routine.body), Unit()
     frame, plan, timing = Frame(unit), MemoryPlan(body), Timing()
     function = frame.function

@@ -47,6 +47,8 @@ class Nest(Kernel):
     order: LoopOrder
     chunks: int
     costs: KernelCosts
+    # Whether each reduction is a short sum of products, to be added by fused multiply-adds.
+    sums_products: bool = False
 
     @property
     def chunk_index(self) -> Expr:
@@ -70,7 +72,8 @@ def scheduled(block: Block) -> Block:
     result: Block = []
     for statement in block:
         if isinstance(statement, Kernel):
-            result += _scheduled_kernel(statement) if statement.extents else [statement]
+            has_choices = statement.extents and not isinstance(statement, Nest)
+            result += _scheduled_kernel(statement) if has_choices else [statement]
         else:
             for nested in statement.blocks():
                 nested[:] = scheduled(nested)
