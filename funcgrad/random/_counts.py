@@ -160,7 +160,7 @@ def binomial(key: Any, n: Any, p: Any, shape: Any = None, dtype: Any = None) -> 
 
 
 def multinomial(key: Any, n: Any, p: Any, *, shape: Any = None, dtype: Any = None) -> Array:
-    """How `n` trials fall among the outcomes on the last axis of `p`. `shape` includes that axis."""
+    """How `n` trials fall among the outcomes on `p`'s last axis. `shape` includes that axis."""
     n, p = _fixed("multinomial", n), _fixed("multinomial", p)
     if not p.ndim:
         raise ShapeError("random.multinomial needs a p with at least one axis.")

@@ -69,6 +69,5 @@ def for_each(draw: Callable[..., Array], keys: Array, *parameters: Array) -> Arr
 
 def require(draws: Array, valid: Array, what: str) -> Array:
     """Integers cannot be NaN, so a parameter that is not valid raises."""
-    return ops.checked(
-        draws, valid, ArgumentError, what, "If the draw is going to be discarded, replace the parameter first with fnp.where."
-    )
+    fix = "If the draw is going to be discarded, replace the parameter first with fnp.where."
+    return ops.checked(draws, valid, ArgumentError, what, fix)

@@ -165,7 +165,7 @@ REAL = [
     Case("exprel", lambda x: mp.hyp1f1(1, 2, x), [-500.0, *LINE]),
     Case("boxcox", boxcox, [(2, 0), (0.3, 1e-9), (5, -2), (1, 3)]),
     Case("boxcox1p", lambda x, power: boxcox(1 + x, power), [(2, 0), (1e-9, 2), (-0.5, -2)]),
-    Case("huber", lambda d, r: r * r / 2 if abs(r) < d else d * (abs(r) - d / 2), [(1, 0), (1, -3)]),
+    Case("huber", lambda d, r: (r * r - max(abs(r) - d, 0) ** 2) / 2, [(1, 0), (1, -3)]),
     *[Case("jv", mp.besselj, LINE, (v,)) for v in (0, 1, 2, -3)],
     Case("jv", mp.besselj, POSITIVE, (2.5,)),
     Case("yv", mp.bessely, POSITIVE, (0.3,)),

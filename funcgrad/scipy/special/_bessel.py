@@ -73,10 +73,10 @@ def _recurrence(function: Function, signs: _Signs, v: Any, z: Any, n: int = 1) -
 
 
 def _cylinder_function(name: str, signs: _Signs) -> Function:
-    function: Function = from_scipy(
-        f"{name}(v, z)", None, lambda out, v, z: _recurrence(function, signs, v, z)
+    bessel: Function = from_scipy(
+        f"{name}(v, z)", None, lambda out, v, z: _recurrence(bessel, signs, v, z)
     )
-    return function
+    return bessel
 
 
 def _derivative_function(name: str, function: Function, signs: _Signs) -> Function:
@@ -165,11 +165,11 @@ def _scaled_oscillating(name: str) -> Function:
     """Scaled by exp(-abs(z.imag)), which is 1 on the real axis and not holomorphic off it."""
 
     def tangent(t: Array, out: Array, v: Array, z: Array) -> Array:
-        change = t * _recurrence(function, _OSCILLATING, v, z)
+        change = t * _recurrence(scaled, _OSCILLATING, v, z)
         return change - t.imag * (_side(z.imag) * out) if z.dtype.kind == "c" else change
 
-    function: Function = from_scipy(f"{name}(v, z)", tangents=[None, tangent])
-    return function
+    scaled: Function = from_scipy(f"{name}(v, z)", tangents=[None, tangent])
+    return scaled
 
 
 jve = _scaled_oscillating("jve")

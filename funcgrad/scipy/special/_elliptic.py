@@ -51,7 +51,7 @@ def _incomplete_slope(phi: Array, m: Array, closed: Array, complete: Array, powe
     periods = ops.rint(phi / math.pi)
     rest = phi - math.pi * periods
     angles = rest[..., None] * ((_NODES + 1) / 2)
-    terms = _WEIGHTS * ops.sin(angles) ** 2 / _delta(angles, m[..., None]) ** power
+    terms = ops.sin(angles) ** 2 * _WEIGHTS / _delta(angles, m[..., None]) ** power
     integral = rest / 4 * ops.reduce_sum(terms, (terms.ndim - 1,))
     whole = ops.select(periods == 0, 0, 2 * periods * complete)
     return ops.select(abs(m) * ops.sin(rest) ** 2 < _SMALL, whole + integral, closed)

@@ -13,7 +13,15 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.errors import ArgumentError, DTypeError
-from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, DType, NDArray, complex_dtype, real_dtype
+from funcgrad.core.types import (
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    NDArray,
+    complex_dtype,
+    real_dtype,
+)
 from funcgrad.loopir.expression import apply
 from funcgrad.loopir.scalars import Complex, Element
 from funcgrad.primitives.elementwise import Elementwise, Rule, with_common_shape
@@ -111,7 +119,7 @@ def as_integers(function: str, parameter: str, x: Any) -> Array:
     if array.dtype.kind in "biu":
         return ops.as_dtype(array, INT64)
     if isinstance(array, Concrete) and array.dtype.kind == "f":
-        values = np.asarray(array)
+        values: NDArray = np.asarray(array)
         if np.all((np.abs(values) < 2.0**63) & (values == np.rint(values))):
             return Concrete(values.astype(INT64))
     raise DTypeError(

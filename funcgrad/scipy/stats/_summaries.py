@@ -51,7 +51,7 @@ def entropy(pk: Any, qk: Any = None, base: float | None = None, axis: Any = 0) -
 
 
 def _runs(ordered: Array) -> tuple[Array, Array, Array]:
-    """For rows in order: where a run of equal values begins, and each run's first and last place."""
+    """For sorted rows: where runs of equal values begin, and each run's first and last place."""
     last_axis, length = ordered.ndim - 1, ordered.shape[-1]
     places = ops.iota(ordered.shape, last_axis)
     before = ops.roll(ordered, 1, last_axis)
