@@ -9,6 +9,7 @@ from funcgrad.backends.cpu.assembly import Function, Operand, integers, number
 from funcgrad.backends.cpu.evaluator import Evaluator, Lanes
 from funcgrad.backends.cpu.frame import POLL_INTERVAL, Frame
 from funcgrad.backends.cpu.interior import Interior, find_interior
+from funcgrad.backends.cpu.live_range import live_range
 from funcgrad.backends.cpu.reductions import BLOCK, RunningTotal
 from funcgrad.backends.cpu.schedule import Nest
 from funcgrad.backends.cpu.writes import write_body, write_stores
@@ -93,7 +94,7 @@ class _NestWriter:
         order = self.nest.order
         axis = order.axes[depth]
         index = self.nest.indices[axis]
-        with self._positions(depth) as position:
+        with self._positions(depth, evaluate) as position:
             self.frame.places[index] = position
             if axis == order.axis:
                 self._vector_step(depth, evaluate, body, position)
@@ -127,7 +128,7 @@ class _NestWriter:
         return function.rarely(outside)
 
     @contextmanager
-    def _positions(self, depth: int) -> Iterator[Operand]:
+    def _positions(self, depth: int, evaluate: Evaluator) -> Iterator[Operand]:
         """One loop. The innermost runs in blocks if a sum needs that."""
         nest, function = self.nest, self.function
         axis = nest.order.axes[depth]
@@ -136,6 +137,11 @@ class _NestWriter:
         is_innermost = depth == len(nest.extents) - 1
         blocked = [total for total in self.totals if total.is_blocked and is_innermost]
         with ExitStack() as blocks:
+            if extent > 2 * step and (live := live_range(nest, depth)):
+                first = function.binary("and", evaluate(live[0]), -step)
+                start = function.intrinsic("smax", start, first)
+                stop = function.intrinsic("smin", stop, evaluate(live[1]))
+                blocks.enter_context(function.when(function.compare("slt", start, stop)))
             if blocked and extent > BLOCK * step:
                 start = blocks.enter_context(function.counting(start, stop, BLOCK * step))
                 stop = function.intrinsic("smin", function.binary("add", start, BLOCK * step), stop)

@@ -130,3 +130,27 @@ def test_results_have_the_same_bits_for_any_number_of_threads():
     finally:
         fg.config.update("num_threads", before)
     assert all(result == results[0] for result in results)
+
+
+@pytest.mark.parametrize("size", [37, 600])
+def test_reductions_over_masked_ranges(size):
+    def f(xp, x):
+        row, column = xp.arange(size)[:, None], xp.arange(size)
+        band = (column > row - 9) & (column <= row + 2)
+        return (
+            xp.where(column < row, x, 0).sum(1),
+            xp.where(band, x.T, 0).sum(0),
+            xp.where(column > row, x[::-1] * 2, -np.inf).max(),
+            xp.where(column >= row + size, x * 3, 1).sum(1),
+        )
+
+    x = sample((size, size))
+    for position in range(4):
+        check(lambda xp, x, position=position: f(xp, x)[position], x, atol=1e-12)
+    prefix = fg.jit(lambda x: lax.fori_loop(0, size, partial_sum, (x, fnp.zeros(size)))[1])
+    assert_matches(prefix(x[0]), np.cumsum(x[0]) - x[0], atol=1e-12)
+
+
+def partial_sum(j, state):
+    x, sums = state
+    return x, sums.at[j].set(fnp.where(fnp.arange(len(x)) < j, x, 0).sum())
