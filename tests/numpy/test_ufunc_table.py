@@ -87,7 +87,7 @@ def test_compiled(name):
 
 @pytest.mark.parametrize("name", [name for name in DISTINCT if getattr(np, name).nin == 2])
 def test_promotion(name):
-    arrays = [np.ones(2, dtype) for dtype in ("int8", "uint16", "int64", "float32", "complex64")]
+    arrays = [np.ones(2, dtype) for dtype in ("int8", "uint32", "int64", "float32", "complex64")]
     for pair in itertools.product(arrays, [*arrays, 2, 2.0, 2j]):
         if (want := from_numpy(name, pair)) is not None:
             assert_same(getattr(fnp, name)(*pair), want, repr(pair))
