@@ -14,6 +14,13 @@ from typing import Any
 from funcgrad.core.errors import ArgumentError
 
 _jit_disabled_here: ContextVar[bool | None] = ContextVar("jit_disabled", default=None)
+# Settings that JAX scripts change, and that have one value here.
+_ALWAYS = {
+    "debug_infs": False,
+    "debug_nans": False,
+    "default_matmul_precision": "highest",
+    "threefry_partitionable": True,
+}
 
 
 def _container_quota() -> int | None:
@@ -73,6 +80,11 @@ class Config:
         elif setting in ("platform_name", "platforms"):
             if value not in ("cpu", "", None):
                 raise ArgumentError(f"There is no {value!r} platform; funcgrad runs on the CPU.")
+        elif setting in _ALWAYS:
+            if value != _ALWAYS[setting]:
+                warnings.warn(
+                    f"In funcgrad {setting} is always {_ALWAYS[setting]!r}.", stacklevel=2
+                )
         elif setting == "disable_jit":
             self.disable_jit = bool(value)
         elif setting == "num_threads":

@@ -132,6 +132,8 @@ class Trace:
     staged = False
     axes: tuple[BatchAxis, ...] = ()
     finished = False
+    # Whether np.array has been applied to one of its tracers.
+    made_object_array = False
 
     def __init__(self, name: str):
         self.name = name
@@ -158,6 +160,11 @@ class Trace:
         # NumPy replaces the error from `ndarray[i] = tracer` with a misleading one of its own.
         if type(error) is ValueError and isinstance(error.__cause__, ConcretizationTypeError):
             raise error.__cause__.with_traceback(traceback) from None
+        if self.made_object_array and isinstance(error, TypeError | ValueError):
+            error.add_note(
+                "np.array of traced values is an array of Python objects, which only some of "
+                "NumPy's functions take. Use fnp.array or fnp.asarray in place of NumPy's."
+            )
 
 
 class EvaluationTrace(Trace):

@@ -16,6 +16,7 @@ from funcgrad.core.errors import (
     TracerBoolConversionError,
     TracerIntegerConversionError,
     UnexpectedTracerError,
+    warn,
 )
 from funcgrad.core.source import Source
 from funcgrad.core.types import NDArray
@@ -23,6 +24,10 @@ from funcgrad.core.types import NDArray
 # np.array([dx, dy]) works through an object array of traced scalars, which costs an equation
 # for each element. Beyond this size that would be a trap rather than a convenience.
 _LARGEST_OBJECT_ARRAY = 64
+_COMPLEX_OBJECTS = (
+    "NumPy holds these traced complex values as Python objects, and its real, imag and angle of "
+    "such an array are wrong. Use fnp.array or fnp.asarray in place of NumPy's."
+)
 
 
 class Tracer(Array):
@@ -115,6 +120,9 @@ class Tracer(Array):
                 "Use fnp.asarray(x) or fnp.array([x, y]) in place of NumPy's, and "
                 "a = fnp.zeros(n); a = a.at[i].set(x) in place of a[i] = x.",
             )
+        if self.dtype.kind == "c":
+            warn(_COMPLEX_OBJECTS, UserWarning)
+        self.owner.made_object_array = True
         elements = np.empty(self.size, object)
         for position, index in enumerate(np.ndindex(self.shape)):
             elements[position] = self[index] if index else self

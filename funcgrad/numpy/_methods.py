@@ -10,7 +10,7 @@ import numpy as np
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, with_weak_type
-from funcgrad.core.errors import ShapeError
+from funcgrad.core.errors import DTypeError, ShapeError
 from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import BOOL, FLOAT64, INT64, PYTHON_SCALAR_DTYPES, canonical_dtype
 from funcgrad.numpy import _elementwise
@@ -80,6 +80,11 @@ def _binary(function: Callable[..., Any], name: str = "", swap: bool = False) ->
     def method(self: Array, other: Any) -> Any:
         if not _is_operand(other, self):
             return NotImplemented
+        if type(other) is np.matrix and name == "multiply":
+            raise DTypeError(
+                "* is the matrix product for an np.matrix, but element-wise for an Array.",
+                fix="Convert it with np.asarray, and write @ for the product.",
+            )
         x, y = (other, self) if swap else (self, other)
         if self.weak_type and name and ops.is_weak(other):
             return _like_python(name, x, y)

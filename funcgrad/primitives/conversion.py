@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -78,7 +79,11 @@ def as_ndarray(x: Any, name: str, dtype: DType | None = None) -> NDArray:
             value = np.asarray(value.tolist())
     except ValueError:
         raise _ragged_error(name) from None
-    if value.dtype.kind not in "biufc":
+    # Integers beyond 64 bits and fractions are objects, but convert to a dtype that is given.
+    converts = dtype is not None and value.dtype == object
+    if value.dtype.kind not in "biufc" and not (
+        converts and all(isinstance(item, numbers.Number) for item in value.flat)
+    ):
         held = {"U": "strings", "S": "strings", "M": "datetimes", "m": "time differences"}
         raise DTypeError(
             f"{name} is not numeric: this {type(x).__name__} "
