@@ -130,6 +130,8 @@ class Trace:
     name = "evaluation"
     # Whether this or an enclosing trace records a program, so that no values are known.
     staged = False
+    # Whether this or an enclosing trace records a branch, which may never run.
+    in_branch = False
     axes: tuple[BatchAxis, ...] = ()
     finished = False
     # Whether np.array has been applied to one of its tracers.
@@ -139,6 +141,7 @@ class Trace:
         self.name = name
         self.parent = current_trace()
         self.staged = self.parent.staged
+        self.in_branch = self.parent.in_branch
         self.axes = self.parent.axes
         self.source = user_source()
 

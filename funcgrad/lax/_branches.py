@@ -11,7 +11,7 @@ from funcgrad.core import tree
 from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.config import jit_is_disabled
 from funcgrad.core.errors import ArgumentError, BranchMismatchError, DTypeError, ShapeError
-from funcgrad.core.staging import stage
+from funcgrad.core.staging import StagingTrace
 from funcgrad.core.types import BOOL, INT64, ArrayType
 from funcgrad.transforms.control.branch import branch
 from funcgrad.transforms.flattening import Flattened, Layout, check_callable, flatten_arrays
@@ -66,7 +66,10 @@ def _scalar(value: Any, name: str) -> Array:
 class _Case:
     def __init__(self, function: Function, leaves: list[Array], layout: Layout, name: str):
         flat = Flattened(function, layout)
-        self.program, captured = stage(flat, [leaf.type for leaf in leaves], f"lax.{name}")
+        with StagingTrace(f"lax.{name}") as trace:
+            trace.in_branch = True
+            results = flat(*[trace.new_input(leaf.type) for leaf in leaves])
+        self.program, captured = trace.finish(results)
         self._inputs = [*captured, *leaves]
         self.layout = flat.result
 

@@ -10,6 +10,7 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.errors import IndexingError, NonConcreteBooleanIndexError
+from funcgrad.core.trace import current_trace
 from funcgrad.core.types import BOOL, INT64, Shape
 
 # None, a slice, an int, or an Array of integers or booleans.
@@ -102,7 +103,7 @@ class Bounds:
         """int64 positions for `gather` and `scatter`, which skip those still out of range."""
         array = ops.as_array(index)
         # Known positions are dealt with now, in NumPy, so that compiled code need not.
-        known = isinstance(array, Concrete)
+        known = isinstance(array, Concrete) and not self._raises_later(array, extent)
         xp: Any = np if known else _TracedOperations
         positions = array._value if known else ops.as_dtype(array, array.dtype)
         if array.dtype == np.uint64:
@@ -117,6 +118,12 @@ class Bounds:
         if self.mode == "clip":
             positions = xp.minimum(xp.maximum(positions, 0), extent - 1)
         return Concrete(np.asarray(positions)) if known else positions
+
+    def _raises_later(self, index: Concrete, extent: int) -> bool:
+        """A branch that is not taken raises nothing, so its bad index waits until it is."""
+        if self.mode is not None or not current_trace().in_branch or not index.size:
+            return False
+        return not all(self.holds(int(f(index._value)), extent) for f in (np.min, np.max))
 
     def _checked(self, positions: Any, axis: int, extent: int) -> Any:
         what = f"Index {{}} is out of range for axis {axis} with size {extent}."

@@ -221,6 +221,17 @@ def test_a_branch_that_is_not_taken_raises_nothing(run):
     assert_matches(run(fg.vmap(look_up, (None, 0)), [5.0, 6.0], [1, 7, 0]), np.array([6.0, -1, 5]))
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, fg.grad])
+def test_a_constant_index_out_of_range_raises_only_if_its_branch_is_taken(run, transform):
+    def f(x, taken):
+        first = lax.cond(len(x) > 2, lambda: x[2], lambda: x[0])
+        return lax.cond(taken, lambda: x.at[[0, 5]].mul(x[1]).sum(), lambda: first)
+
+    assert_matches(run(transform(f), [1.0, 0.0], False).sum(), 1.0)
+    with pytest.raises(IndexError, match="Index 5 is out of range"):
+        run(transform(f), [1.0, 0.0], True)
+
+
 def test_examples_that_have_finished_a_loop_raise_nothing(run):
     def length(table, start):
         return lax.while_loop(lambda i: table[i] > 0, lambda i: i + 1, start)
