@@ -73,7 +73,9 @@ def main():
     ours, theirs = in_child(sys.executable, "funcgrad"), in_child(options.peer_python, "jax")
     print(f"{'':24}{'us':>9}{'JAX':>9}{'ratio':>8}")
     for name, seconds in ours.items():
-        print(f"{name:24}{seconds * 1e6:9.1f}{theirs[name] * 1e6:9.1f}{theirs[name] / seconds:8.2f}")
+        print(
+            f"{name:24}{seconds * 1e6:9.1f}{theirs[name] * 1e6:9.1f}{theirs[name] / seconds:8.2f}"
+        )
     one, two = thread_times()
     print(f"one thread {one * 1e3:.1f} ms, two threads {two * 1e3:.1f} ms, ratio {one / two:.2f}")
 

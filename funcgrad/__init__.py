@@ -4,6 +4,7 @@ from typing import Any as _Any
 
 from funcgrad import numpy
 from funcgrad._devices import default_backend, device_get, device_put, devices
+from funcgrad.backends import cpu as _cpu  # noqa: F401 (loads LLVM now, not in a first call)
 from funcgrad.core.array import Array
 from funcgrad.core.config import config, disable_jit
 from funcgrad.core.early import ensure_compile_time_eval

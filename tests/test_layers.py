@@ -39,7 +39,7 @@ def test_nothing_imports_jax():
 def test_submodules_load_on_first_use():
     script = """if True:
         import sys, funcgrad as fg
-        assert not {"scipy", "numba", "llvmlite"} & set(sys.modules)
+        assert not {"scipy", "numba", "cupy"} & set(sys.modules)
         fg.config.update("jax_enable_x64", True)
         fg.numpy.linalg.solve, fg.numpy.fft.rfft, fg.lax.linalg.tridiagonal_solve, fg.random.key
         fg.scipy.special.erf, fg.tree.map, fg.tree_util.Partial, fg.test_util.check_grads

@@ -14,12 +14,15 @@ from funcgrad.compiler.multiply_add import with_multiply_adds
 from funcgrad.compiler.rewrites import Operation, rewritten
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.config import disable_jit
+from funcgrad.core.errors import warn
 from funcgrad.core.program import Program, Var
 from funcgrad.core.pruning import without_dead_code
 from funcgrad.core.staging import StagingTrace, share_captured
 from funcgrad.core.trace import EVALUATION, Params, Primitive, under
 from funcgrad.core.types import NDArray
 from funcgrad.loopir.values import is_small
+
+_MOST_EQUATIONS_WITHOUT_WARNING = 100_000
 
 
 def simplify(program: Program, embed_numbers: bool) -> tuple[Program, list[NDArray]]:
@@ -32,6 +35,12 @@ def simplify(program: Program, embed_numbers: bool) -> tuple[Program, list[NDArr
         results = without_dead_code(program)(*map(trace.new_input, program.input_types))
         results = [trace.lifted(result) for result in results]
     simplified, _ = trace.finish(results)
+    if (size := sum(1 for _ in simplified.all_equations())) > _MOST_EQUATIONS_WITHOUT_WARNING:
+        warn(
+            f"This function has {size} operations, so compiling it may take minutes. Python loops "
+            "are unrolled by tracing; lax.scan and lax.fori_loop compile their body once.",
+            RuntimeWarning,
+        )
     return with_multiply_adds(without_dead_code(simplified)), trace.constants
 
 

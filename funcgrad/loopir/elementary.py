@@ -409,6 +409,15 @@ def _hypot(x: Expr, y: Expr) -> Expr:
     return patched(result, ~ordinary, "hypot", x, y)
 
 
+def _fmod(x: Expr, y: Expr) -> Expr:
+    """Exact, since the rounded quotient is at most one too large."""
+    quotient = apply("trunc", abs(x) / abs(y))
+    rest = _fma(-quotient, abs(y), abs(x))
+    result = _copysign(select(rest < 0, rest + abs(y), rest), x)
+    ordinary = (quotient < 2.0 ** _format(x).nmant) & (abs(y) < math.inf)
+    return patched(result, ~ordinary, "fmod", x, y)
+
+
 # By the name of the operation, which is also that of the C function.
 ELEMENTARY: dict[str, Callable[..., Expr]] = {
     "acos": _acos,
@@ -420,6 +429,7 @@ ELEMENTARY: dict[str, Callable[..., Expr]] = {
     "exp": _exp,
     "exp2": _exp2,
     "expm1": _expm1,
+    "fmod": _fmod,
     "hypot": _hypot,
     "log": _log,
     "log10": lambda x: _log(x, _LN10),

@@ -250,6 +250,8 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
 
 
 def within(position: Expr, start: int, stop: int) -> Expr:
+    if start <= position.low and position.high < stop:
+        return boolean(True)
     return (position >= start) & (position < stop)
 
 

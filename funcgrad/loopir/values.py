@@ -45,7 +45,8 @@ def constant_index(positions: Iterable[int]) -> Index:
 
 
 def in_range(index: Index, shape: Shape) -> Expr:
-    return all_of(within(i, 0, extent) for i, extent in zip(index, shape, strict=True))
+    pairs = zip(index, shape, strict=True)
+    return all_of(within(i, 0, extent) for i, extent in pairs if i.low < 0 or i.high >= extent)
 
 
 class Value:

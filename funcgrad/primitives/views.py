@@ -206,6 +206,8 @@ class _Concatenate(View):
     cost = 1
     # Choosing between more pieces than this for each element is slower than copying them.
     _MOST_CHOICES = 4
+    # One kernel writes this many pieces of one shape, so that it fills whole records.
+    _MOST_WRITTEN_TOGETHER = 32
 
     def infer(self, *types: ArrayType, axis: int) -> ArrayType:
         shape = list(types[0].shape)
@@ -226,11 +228,7 @@ class _Concatenate(View):
     def lower(self, builder: Builder, type: ArrayType, *pieces: Value, axis: int) -> Value:
         placed = list(zip(pieces, _spans(pieces, axis), strict=True))
         if len(pieces) > self._MOST_CHOICES and not is_small(type):
-            target = builder.allocate(type)
-            for piece, span in placed:
-                start = constant(span.start * target.strides[axis])
-                builder.assign(Stored(piece.type, target.buffer, target.strides, start), piece)
-            return target
+            return self._written(builder, type, placed, axis)
 
         def formula(index: Index) -> Element:
             position = index[axis]
@@ -247,6 +245,25 @@ class _Concatenate(View):
             return result
 
         return Computed(type, formula, pieces, cost=1)
+
+    def _written(
+        self, builder: Builder, type: ArrayType, placed: list[tuple[Value, range]], axis: int
+    ) -> Stored:
+        target = builder.allocate(type)
+        moves = []
+        for piece, span in placed:
+            start = constant(span.start * target.strides[axis])
+            moves.append((Stored(piece.type, target.buffer, target.strides, start), piece))
+        shapes = {piece.shape for piece, _ in placed}
+        if len(shapes) == 1 and len(moves) <= self._MOST_WRITTEN_TOGETHER:
+            builder.kernel(
+                shapes.pop(),
+                lambda i: [store for to, piece in moves for store in to.stores(i, piece.read(i))],
+            )
+        else:
+            for destination, piece in moves:
+                builder.assign(destination, piece)
+        return target
 
 
 def _spans(pieces: Sequence[Any], axis: int) -> list[range]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
-import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +13,7 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, Concrete
-from funcgrad.core.backend import DirectCall, check_backend_name, executable_for, get_backend
+from funcgrad.core.backend import check_backend_name, executable_for
 from funcgrad.core.config import jit_is_disabled
 from funcgrad.core.errors import FuncgradError
 from funcgrad.core.program import Program
@@ -33,6 +31,8 @@ from funcgrad.transforms.flattening import (
     check_callable,
     type_of,
 )
+from funcgrad.transforms.lowered import Lowered
+from funcgrad.transforms.shortcuts import KeyOrders, Shortcut, flatten_in_order
 from funcgrad.transforms.static_arguments import Static, as_tuple, static_parameters
 
 
@@ -43,36 +43,17 @@ class _Traced(NamedTuple):
 
 
 _MOST_SHORTCUTS = 8
-
-
-@dataclasses.dataclass(slots=True, eq=False)
-class _Shortcut:
-    """Calls compiled code with almost no Python, on arguments like those of an earlier call."""
-
-    arguments: PyTreeDef
-    call: DirectCall
-    rebuild: Callable[[Sequence[Array]], Any]
-
-    @staticmethod
-    def to(traced: _Traced, arguments: Layout) -> _Shortcut:
-        call = executable_for(traced.program, True).direct_call(arguments.weak, traced.result.weak)
-        result = traced.result.treedef
-        rebuild: Any = operator.itemgetter(0) if result.is_leaf() else result.unflatten
-        return _Shortcut(arguments.treedef, call, rebuild)
-
-    @property
-    def is_flat(self) -> bool:
-        return self.arguments == tree.structure(((0,) * self.arguments.num_leaves, {}))
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Jitted:
     """A function that is compiled for each combination of argument types that it is called with."""
 
     _traces: dict[Hashable, _Traced]
-    _called: dict[Program, _Shortcut | None]
+    _called: dict[Program, Shortcut | None]
     # The latest first. The flat ones take the positional arguments as they are.
-    _shortcuts: tuple[_Shortcut, ...]
-    _flat_shortcuts: tuple[_Shortcut, ...]
+    _shortcuts: tuple[Shortcut, ...]
+    _flat_shortcuts: tuple[Shortcut, ...]
 
     def __init__(self, fun: Callable[..., Any], numbers: Any, names: Any, backend: str):
         functools.update_wrapper(self, fun, updated=())
@@ -95,56 +76,60 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jit_is_disabled():
-            return self._run_in_python(args, kwargs)
+            return self._run_in_python(self._marked(args, kwargs))
         direct = current_trace() is EVALUATION
         if direct and not kwargs:
             for shortcut in self._flat_shortcuts:
-                if (results := shortcut.call.run(args)) is not None:
+                if (results := shortcut.run(args)) is not None:
                     return shortcut.rebuild(results)
-        leaves, treedef = self._flatten(args, kwargs)
+        arguments = self._marked(args, kwargs)
         for shortcut in self._shortcuts if direct else ():
-            if shortcut.arguments == treedef and (results := shortcut.call.run(leaves)) is not None:
+            leaves: list[Any] = []
+            if shortcut.collect(arguments, leaves) and (results := shortcut.run(leaves)):
                 return shortcut.rebuild(results)
-        return self._general_call(leaves, treedef, direct)
+        return self._general_call(arguments, direct)
 
-    def _general_call(self, leaves: list[Any], treedef: PyTreeDef, direct: bool) -> Any:
+    def _general_call(self, arguments: _Arguments, direct: bool) -> Any:
+        leaves, treedef, orders = flatten_in_order(arguments)
         arrays = self._converted(leaves, treedef, _borrowed if direct else ops.as_array)
         layout = Layout(treedef, tuple([array.weak_type for array in arrays]))
-        traced = self._trace(layout, tuple([array.type for array in arrays]))
+        traced = self._trace(layout, orders, tuple([array.type for array in arrays]))
         results = compiled_call(traced.program, *traced.captured, *arrays)
         if direct and results and not traced.captured:
-            self._note_direct_call(traced, layout)
+            self._note_direct_call(traced, arguments, layout)
         return traced.result.rebuild(results)
 
-    def _note_direct_call(self, traced: _Traced, layout: Layout) -> None:
+    def _note_direct_call(self, traced: _Traced, arguments: _Arguments, layout: Layout) -> None:
         """A program that is called a second time gets a shortcut."""
         if traced.program not in self._called:
             self._called[traced.program] = None
             return
-        shortcut = self._called[traced.program] or _Shortcut.to(traced, layout)
-        self._called[traced.program] = shortcut
+        shortcut = self._called[traced.program]
+        if shortcut is None:
+            executable = executable_for(traced.program, True)
+            shortcut = Shortcut(executable, arguments, layout, traced.result)
+            self._called[traced.program] = shortcut
         others = [other for other in self._shortcuts if other is not shortcut]
         self._shortcuts = (shortcut, *others[: _MOST_SHORTCUTS - 1])
         if not self._numbers:
             self._flat_shortcuts = tuple(each for each in self._shortcuts if each.is_flat)
 
-    def _run_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        leaves, treedef = self._flatten(args, kwargs)
+    def _run_in_python(self, arguments: _Arguments) -> Any:
+        leaves, treedef = tree.flatten(arguments)
         arrays = self._converted(leaves, treedef, ops.as_array)
         flat = Flattened(self._with_statics, Layout(treedef, tuple(map(ops.is_weak, leaves))))
         results = flat(*arrays)
         return flat.result.rebuild(results)
 
-    def _flatten(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[list[Any], PyTreeDef]:
+    def _marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+        """The arguments as one tree, in which the static ones have no leaves."""
         if self._numbers or self._names:
             args = tuple(
                 Static(arg, i) if i in self._numbers or i - len(args) in self._numbers else arg
                 for i, arg in enumerate(args)
             )
             kwargs = {k: Static(v, k) if k in self._names else v for k, v in kwargs.items()}
-        return tree.flatten((args, kwargs))
+        return args, kwargs
 
     def _converted(self, leaves: list[Any], treedef: PyTreeDef, convert: Any) -> list[Any]:
         try:
@@ -162,8 +147,8 @@ class Jitted:
 
         return self._function(*map(opened, args), **{k: opened(v) for k, v in kwargs.items()})
 
-    def _trace(self, layout: Layout, types: tuple[ArrayType, ...]) -> _Traced:
-        key = (layout, types, current_trace().axes)
+    def _trace(self, layout: Layout, orders: KeyOrders, types: tuple[ArrayType, ...]) -> _Traced:
+        key = (layout, orders, types, current_trace().axes)
         traced = self._traces.get(key)
         if traced is None:
             flat = Flattened(self._with_statics, layout)
@@ -174,16 +159,16 @@ class Jitted:
         return traced
 
     def _trace_examples(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Traced:
-        leaves, treedef = self._flatten(args, kwargs)
+        leaves, treedef, orders = flatten_in_order(self._marked(args, kwargs))
         types = self._converted(leaves, treedef, type_of)
-        return self._trace(Layout(treedef, tuple(map(ops.is_weak, leaves))), tuple(types))
+        return self._trace(Layout(treedef, tuple(map(ops.is_weak, leaves))), orders, tuple(types))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace for these arguments, which may be `ShapeDtypeStruct`s, without running."""
         traced = self._trace_examples(args, kwargs)
         for value in traced.captured:
             raise escaped_tracer_error(value)  # type: ignore[arg-type]
-        return Lowered(self, traced.program)
+        return Lowered(self, traced.program, self._backend)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, found without computing it."""
@@ -202,23 +187,6 @@ def _borrowed(leaf: Any, name: str = "An argument") -> Array:
     if type(leaf) is np.ndarray and leaf.dtype in SUPPORTED_DTYPES:
         return Concrete(leaf)
     return ops.as_array(leaf, name)
-
-
-class Lowered:
-    """A function traced for particular argument types."""
-
-    def __init__(self, function: Jitted, program: Program):
-        self._function = function
-        self._program = program
-
-    def as_text(self) -> str:
-        """The generated code: LLVM IR on the CPU."""
-        return get_backend(self._function._backend).program_text(self._program)
-
-    def compile(self) -> Callable[..., Any]:
-        """Compile now, and return the function, which takes the same arguments as before."""
-        executable_for(self._program, True)
-        return self._function
 
 
 def jit(

@@ -117,3 +117,25 @@ def test_a_long_unrolled_program_compiles(shape):
 
     u = sample(shape)
     assert_matches(fg.jit(lambda u: f(fnp, u))(u), f(np, u), rtol=1e-10)
+
+
+def test_a_huge_program_points_to_scan(monkeypatch):
+    def f(x):
+        for _ in range(60):
+            x = fnp.sin(x)
+        return x
+
+    monkeypatch.setattr("funcgrad.compiler.simplifier._MOST_EQUATIONS_WITHOUT_WARNING", 50)
+    with pytest.warns(RuntimeWarning, match="60 operations.*lax.scan"):
+        fg.jit(f)(1.0)
+
+
+def test_steps_that_differ_only_in_numbers_share_their_kernels():
+    def f(xp, u):
+        for step in range(40):
+            u = xp.sin(xp.roll(u, 1) + u) / (step + 2)
+        return u
+
+    compiled, u = fg.jit(lambda u: f(fnp, u)), sample(100)
+    assert compiled.lower(u).as_text().count("define internal void @kernel") < 8
+    assert_matches(compiled(u), f(np, u), atol=0)

@@ -68,6 +68,15 @@ def test_special_values(name, arity, dtype):
     np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(want[numbers]))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@np.errstate(all="ignore")
+def test_remainders_are_exact(dtype):
+    generator = np.random.default_rng(3)
+    x, y = (generator.permutation(arguments(dtype, generator)) for _ in range(2))
+    for dividend in (x, np.rint(x) * y):
+        np.testing.assert_array_equal(fg.jit(fnp.fmod)(dividend, y), np.fmod(dividend, y))
+
+
 def test_exact_results():
     tens, twos = np.arange(0.0, 23), np.arange(-1074.0, 1024)
     np.testing.assert_array_equal(fg.jit(fnp.log10)(10**tens), tens)

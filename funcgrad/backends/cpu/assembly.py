@@ -121,7 +121,7 @@ class Function:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
-        self._block = "entry"
+        self._block, self._block_start = "entry", 0
         self._rare: Operand | None = None
 
     def signature(self) -> str:
@@ -257,7 +257,11 @@ class Function:
 
     def begin(self, label: str) -> None:
         self._lines.append(label + ":")
-        self._block = label
+        self._block, self._block_start = label, len(self._lines)
+
+    @property
+    def block_length(self) -> int:
+        return len(self._lines) - self._block_start
 
     def jump(self, label: str) -> None:
         self.emit(f"br label %{label}")

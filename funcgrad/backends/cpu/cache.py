@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -33,8 +32,8 @@ class Code(NamedTuple):
     details: Any = None
 
     @staticmethod
-    def of(module: Module, details: Any = None) -> Code:
-        return Code(machine.object_code(module.text()), module.imports(), details)
+    def of(module: Module, details: Any = None, level: int = 2) -> Code:
+        return Code(machine.object_code(module.text(), level), module.imports(), details)
 
 
 def folder() -> Path:
@@ -45,7 +44,6 @@ def folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual, "funcgrad")
 
 
-@functools.cache
 def _compiler_identity() -> bytes:
     """All that code depends on besides its program."""
     digest = hashlib.sha256(repr((machine.host(), llvmlite.__version__, sys.version)).encode())
@@ -54,9 +52,13 @@ def _compiler_identity() -> bytes:
     return digest.digest()
 
 
+# Taken on import, so that it describes the source that is running even after an upgrade.
+_COMPILER = _compiler_identity()
+
+
 def compiled(key: str, build: Callable[[], Code]) -> Code:
     """The code that `key` names, from the cache or else from `build`."""
-    name = hashlib.sha256(_compiler_identity() + key.encode()).hexdigest()
+    name = hashlib.sha256(_COMPILER + key.encode()).hexdigest()
     with contextlib.suppress(OSError, RuntimeError, ValueError):
         return _read(folder() / (name + _SUFFIX))
     code = build()

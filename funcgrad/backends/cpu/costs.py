@@ -13,7 +13,7 @@ from funcgrad.loopir.statements import Buffer, Kernel, Reduce, Scatter, Write, a
 
 _FREE = frozenset(["constant", "variable", "mutable", "index", "affine", "bitcast", "load"])
 _ONE_LANE_AT_A_TIME = {"quotient": 4, "remainder": 4} | dict.fromkeys(
-    ["call", "fmod", "cbrt", "asinh", "acosh", "atanh"], 40
+    ["call", "cbrt", "asinh", "acosh", "atanh"], 40
 )
 _LARGEST_CACHED_BUFFER = 256 << 10
 

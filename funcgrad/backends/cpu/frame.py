@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from funcgrad.backends.cpu.assembly import Function, Module, Operand, Variable, number
 from funcgrad.backends.cpu.evaluator import MathLibrary, Scope
 from funcgrad.backends.cpu.status import FIRST_FAILURE, define_poll, has_failed, report
-from funcgrad.loopir.statements import Buffer, Failure, Resource
+from funcgrad.loopir.statements import Failure, Resource
 
 # Estimated cycles between two looks at the clock.
 POLL_INTERVAL = 1 << 22
+_LONGEST_BLOCK = 600
+
+
+class Callee(NamedTuple):
+    name: str
+    may_fail: bool
 
 
 class Unit:
@@ -21,6 +27,8 @@ class Unit:
         self.module = Module()
         self.library = MathLibrary(self.module)
         self.failures: dict[Failure, int] = {}
+        # The kernels written so far, by their form and then by their numbers.
+        self.kernels: dict[Hashable, dict[Hashable, Callee]] = {}
         self._poll: str | None = None
 
     @property
@@ -47,12 +55,12 @@ class Frame(Scope):
     def at_exit(self, symbol: str, argument: Operand) -> None:
         self._cleanup.append((symbol, argument))
 
-    def finish(self, name: str, exported: bool = False) -> str:
+    def finish(self, name: str, exported: bool = False) -> Callee:
         self.function.flow_into(self.exit)
         for symbol, argument in reversed(self._cleanup):
             self.function.call(symbol, [argument])
         self.function.emit("ret void")
-        return self.unit.module.add(self.function, name, exported)
+        return Callee(self.unit.module.add(self.function, name, exported), self.may_fail)
 
     def fail(self, failure: Failure, culprit: Operand) -> None:
         failures = self.unit.failures
@@ -79,25 +87,32 @@ class Frame(Scope):
             function.call(self.unit.poll, [self.status])
             self.leave_if_failed()
 
-    @contextmanager
-    def outlined(self, name: str, resources: Iterable[Resource], chunks: int) -> Iterator[Frame]:
-        """A new function over the given resources, which is called here for each chunk."""
-        passed = [r for r in resources if not isinstance(r, Buffer) or r.contents is None]
-        arguments = [self.status, *map(self.read, passed)]
+    def inner(self, resources: Sequence[Resource], chunks: int) -> Frame:
+        """A new function that receives the given resources of this one."""
+        models = [self.status, *map(self.read, resources)]
         inner = Frame(self.unit)
         if chunks == 1:
-            received = [_parameter_like(inner.function, argument) for argument in arguments]
+            received = [_parameter_like(inner.function, model) for model in models]
         else:
-            received = inner._unpacked(arguments)
+            received = inner._unpacked(models)
         inner.status = received[0]
-        inner.places.update(zip(passed, received[1:], strict=True))
-        yield inner
+        inner.places.update(zip(resources, received[1:], strict=True))
+        return inner
+
+    def call(self, callee: Callee, resources: Sequence[Resource], chunks: int) -> None:
+        """Call a function that `inner` began, once for each chunk."""
+        arguments = [self.status, *map(self.read, resources)]
         if chunks == 1:
-            self.function.call(inner.finish(name), arguments)
+            self.function.call(callee.name, arguments)
         else:
-            self._run_on_threads(inner.finish(name), arguments, chunks)
+            self._run_on_threads(callee.name, arguments, chunks)
         # While it waits for the other threads, this one may be interrupted.
-        if inner.may_fail or chunks > 1:
+        if callee.may_fail or chunks > 1:
+            self.leave_if_failed()
+
+    def end_long_block(self) -> None:
+        """LLVM takes quadratic time on a long block, and undoes a split that it sees through."""
+        if self.function.block_length > _LONGEST_BLOCK:
             self.leave_if_failed()
 
     def _unpacked(self, models: list[Operand]) -> list[Operand]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -9,18 +10,35 @@ from funcgrad.backends.cpu.assembly import Function, Operand, integers, number
 from funcgrad.backends.cpu.evaluator import Evaluator, Lanes
 from funcgrad.backends.cpu.frame import POLL_INTERVAL, Frame
 from funcgrad.backends.cpu.interior import Interior, find_interior
+from funcgrad.backends.cpu.kernel_form import Form, form_of
 from funcgrad.backends.cpu.live_range import live_range
 from funcgrad.backends.cpu.reductions import BLOCK, RunningTotal
 from funcgrad.backends.cpu.schedule import Nest
 from funcgrad.backends.cpu.writes import write_body, write_stores
-from funcgrad.loopir.expression import Expr
-from funcgrad.loopir.statements import Block, Reduce, Statement, Write, reads, writes
+from funcgrad.loopir.expression import Expr, Substitution, variable
+from funcgrad.loopir.statements import Block, Reduce, Statement, Write
 
 
 def write_kernel(caller: Frame, nest: Nest, repeats: float) -> None:
-    """Call a new function for the kernel, which is expected to run `repeats` times."""
-    with caller.outlined("kernel", reads([nest]) | writes([nest]), nest.chunks) as frame:
+    """Call a function for the kernel, which is expected to run `repeats` times."""
+    form = form_of(nest)
+    known = caller.unit.kernels.setdefault(form.key, {})
+    if form.numbers not in known:
+        if known:
+            write_kernel(caller, _with_numbers_as_arguments(caller, nest, form), repeats)
+            return
+        frame = caller.inner(form.resources, nest.chunks)
         _NestWriter(frame, nest, find_interior(nest, repeats)).write()
+        known[form.numbers] = frame.finish("kernel")
+    caller.call(known[form.numbers], form.resources, nest.chunks)
+
+
+def _with_numbers_as_arguments(caller: Frame, nest: Nest, form: Form) -> Nest:
+    """The steps of an unrolled Python loop often differ in nothing else."""
+    registers = {each: variable(each.dtype) for each in form.numbers}
+    evaluate, change = Evaluator(caller, Lanes()), Substitution(registers)
+    caller.places.update({register: evaluate(each) for each, register in registers.items()})
+    return dataclasses.replace(nest, body=[each.rewritten(change) for each in nest.body])
 
 
 def chunk_bounds(frame: Frame, extent: int, step: int, chunks: int) -> tuple[Operand, Operand]:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from funcgrad.loopir.symbols import address_of
+
+# A linker keeps some memory for each library that it ever loaded, so linkers are replaced.
+_LIBRARIES_FOR_EACH_LINKER = 64
+_link_numbers = itertools.count()
 
 
 class Host(NamedTuple):
@@ -68,13 +74,28 @@ def object_code(text: str, level: int = 2) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-@functools.cache
-def _linker() -> Any:
+class Library:
+    """Loaded code, which stays loaded while this object lives. Index it for an export's address."""
+
+    def __init__(self, linker: Any, tracker: Any):
+        self._tracker = tracker
+        # Not left to the garbage collector, which might destroy the linker first.
+        weakref.finalize(self, _unload, tracker, linker).atexit = False
+
+    def __getitem__(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    tracker.close()
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(_new_target_machine(2))
 
 
-def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Any:
-    """Load object code. The result maps each export to its address, and keeps the code alive."""
+def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Library:
     addresses = {symbol: address_of(symbol) for symbol in imports}
     with _lock:
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -82,7 +103,9 @@ def link(code: bytes, imports: Sequence[str], exports: Sequence[str]) -> Any:
             library.import_symbol(symbol, address)
         for symbol in exports:
             library.export_symbol(symbol)
-        return library.link(_linker(), os.urandom(8).hex())
+        number = next(_link_numbers)
+        linker = _linker(number // _LIBRARIES_FOR_EACH_LINKER)
+        return Library(linker, library.link(linker, f"library{number}"))
 
 
 def keep_for_ever(*values: Any) -> None:

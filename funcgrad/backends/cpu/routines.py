@@ -86,6 +86,7 @@ class _BlockWriter:
 
     def write(self, block: Block) -> None:
         for statement in block:
+            self.frame.end_long_block()
             match statement:
                 case Assign():
                     self._assign(statement)
@@ -165,10 +166,12 @@ class _BlockWriter:
             return
         written = writes([loop])
         own = {*private, *(each for each in written if isinstance(each, Expr))}
-        shared = [each for each in reads([loop]) | written if each not in own]
-        with self.frame.outlined("loop", shared, chunks) as frame:
-            place_buffers(frame, self.plan, private)
-            dataclasses.replace(self, frame=frame, on_threads=True)._steps(loop, lanes, chunks)
+        used = (each for each in reads([loop]) | written if each not in own)
+        shared = [each for each in used if isinstance(each, Expr) or each.contents is None]
+        frame = self.frame.inner(shared, chunks)
+        place_buffers(frame, self.plan, private)
+        dataclasses.replace(self, frame=frame, on_threads=True)._steps(loop, lanes, chunks)
+        self.frame.call(frame.finish("loop"), shared, chunks)
 
     def _steps(self, loop: For, lanes: int, chunks: int) -> None:
         count = loop.count.data

@@ -10,6 +10,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from funcgrad.backends.cpu.costs import KernelCosts, LoopOrder
 from funcgrad.backends.cpu.machine import host
@@ -22,6 +23,7 @@ from funcgrad.loopir.expression import (
     load,
     loop_index,
 )
+from funcgrad.loopir.scalars import combine
 from funcgrad.loopir.statements import (
     Block,
     Buffer,
@@ -35,9 +37,13 @@ from funcgrad.loopir.statements import (
 )
 
 # Handing out a shorter chunk costs more than a second thread saves.
-_FEWEST_CYCLES_IN_A_CHUNK = 6000
+_FEWEST_CYCLES_IN_A_CHUNK = 3000
 _MOST_CHUNKS = 64
 _CACHE_LINE = 64
+# The work that a chunk must have for each element of its own copy of a result.
+_CYCLES_FOR_EACH_COPY = {Reduce: 4, Scatter: 16}
+
+_Combining = Reduce | Scatter
 
 
 @dataclass(eq=False)
@@ -97,42 +103,67 @@ def _scheduled_kernel(kernel: Kernel) -> Block:
     kernel = _with_merged_loops(kernel)
     costs = KernelCosts(kernel)
     order = min(_loop_orders(kernel, costs), key=costs.cycles)
-    reductions = [statement for statement in kernel.body if isinstance(statement, Reduce)]
-    shared = {r.buffer: r for r in reductions if order.axes[0] not in costs.axes_of(r.offset)}
-    chunks = 1
-    if not any(isinstance(statement, Scatter) for statement in kernel.body):
-        # Each chunk has its own copy of the shared results, which must stay a small part of it.
-        copied = sum(buffer.size for buffer in shared)
-        cycles = costs.cycles(order) / max(1, 4 * copied / _FEWEST_CYCLES_IN_A_CHUNK)
-        chunks = chunk_count(cycles, costs.iterations(order, 1))
-    nest = Nest(kernel.extents, kernel.body, order, chunks, costs)
-    after = [_with_partial_results(nest, each) for each in shared.values()] if chunks > 1 else []
+    shared = {each.buffer: each for each in kernel.body if _is_shared(each, order, costs)}
+    nest = Nest(kernel.extents, kernel.body, order, _chunks(shared, order, costs), costs)
+    before, after = [], []
+    for write in shared.values() if nest.chunks > 1 else ():
+        rows, combining = _with_partial_results(nest, write)
+        before += [_filling(rows, write.operation)] if isinstance(write, Scatter) else []
+        after += combining
     unfinished = {r.buffer: r for r in nest.body if isinstance(r, Reduce) and not nest.is_whole(r)}
-    return [*scheduled(list(map(_filling, unfinished.values()))), nest, *scheduled(after)]
+    before += [_filling(buffer, each.operation) for buffer, each in unfinished.items()]
+    return [*scheduled(before), nest, *scheduled(after)]
 
 
-def _filling(reduction: Reduce) -> Statement:
-    buffer = reduction.buffer
-    start = constant(identity(reduction.operation, buffer.dtype), buffer.dtype)
+def _is_shared(write: Statement, order: LoopOrder, costs: KernelCosts) -> TypeGuard[_Combining]:
+    """Whether different chunks would combine values into the same element."""
+    if isinstance(write, Reduce):
+        return order.axes[0] not in costs.axes_of(write.offset)
+    return isinstance(write, Scatter)
+
+
+def _chunks(shared: dict[Buffer, _Combining], order: LoopOrder, costs: KernelCosts) -> int:
+    """Each chunk has its own copy of the shared results, which must stay a small part of it."""
+    if any(write.operation == "set" for write in shared.values()):
+        return 1
+    copying = sum(
+        buffer.size * _CYCLES_FOR_EACH_COPY[type(each)] for buffer, each in shared.items()
+    )
+    cycles = costs.cycles(order) / max(1, copying / _FEWEST_CYCLES_IN_A_CHUNK)
+    return chunk_count(cycles, costs.iterations(order, 1))
+
+
+def _filling(buffer: Buffer, operation: str) -> Statement:
+    start = constant(identity(operation, buffer.dtype), buffer.dtype)
     return Kernel((buffer.size,), [Store(buffer, loop_index(0, buffer.size), start, boolean(True))])
 
 
-def _with_partial_results(nest: Nest, reduction: Reduce) -> Statement:
-    """Give each chunk its own row of results, and return the kernel that combines the rows."""
-    target, always = reduction.buffer, boolean(True)
-    line = 1 if nest.is_whole(reduction) else _CACHE_LINE // target.dtype.itemsize
+def _with_partial_results(nest: Nest, write: _Combining) -> tuple[Buffer, Block]:
+    """Give each chunk its own row of results. Return the rows, and what then combines them."""
+    target, always = write.buffer, boolean(True)
+    is_written_once = isinstance(write, Reduce) and nest.is_whole(write)
+    line = 1 if is_written_once else _CACHE_LINE // target.dtype.itemsize
     stride = math.ceil(target.size / line) * line
     rows = Buffer(target.dtype, nest.chunks * stride)
     nest.body = [
         dataclasses.replace(each, buffer=rows, offset=each.offset + nest.chunk_index * stride)
-        if isinstance(each, Reduce) and each.buffer is target
+        if isinstance(each, Reduce | Scatter) and each.buffer is target
         else each
         for each in nest.body
     ]
+    if isinstance(write, Scatter):
+        column = loop_index(0, target.size)
+        total = load(target, column, always)
+        for chunk in range(nest.chunks):
+            total = combine(write.operation, total, load(rows, column + chunk * stride, always))
+        return rows, [Kernel((target.size,), [Store(target, column, total, always)])]
     row, column = loop_index(0, nest.chunks), loop_index(1, target.size)
     partial = load(rows, row * stride + column, always)
-    total = Reduce(target, column, partial, always, reduction.operation)
-    return Kernel((nest.chunks, target.size), [total])
+    return rows, [
+        Kernel(
+            (nest.chunks, target.size), [Reduce(target, column, partial, always, write.operation)]
+        )
+    ]
 
 
 def _loop_orders(kernel: Kernel, costs: KernelCosts) -> Iterator[LoopOrder]:

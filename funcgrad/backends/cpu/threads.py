@@ -56,7 +56,8 @@ os.register_at_fork(after_in_child=_forget_workers)
 
 @functools.cache
 def _library() -> Any:
-    code = cache.compiled("threads", lambda: cache.Code.of(_module()))
+    # It mostly waits, so optimising it would only lengthen the first call.
+    code = cache.compiled("threads", lambda: cache.Code.of(_module(), level=0))
     library = machine.link(code.object, code.imports, ["run_chunks"])
     machine.keep_for_ever(library)
     return library

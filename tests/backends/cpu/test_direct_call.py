@@ -1,5 +1,6 @@
 """After two calls a compiled function is entered directly. Other arguments must not slip in."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -64,3 +65,11 @@ def test_results_are_new_arrays():
     results = [f(x) for _ in range(4)]
     x += 1
     np.testing.assert_array_equal(results, 0)
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_a_function_sees_the_order_of_each_calls_dict(kind):
+    f = fg.jit(lambda values: fnp.stack(list(values.values())))
+    for _ in range(3):
+        assert f(kind(a=1.0, b=2.0)).tolist() == [1, 2]
+        assert f(kind(b=2.0, a=1.0)).tolist() == [2, 1]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from tests.support import assert_matches, sample
 
 import funcgrad as fg
+from tests.support import assert_matches, sample
 
 SIZES = [(11, 13, 9), (500, 32, 32), (67, 300, 131), (7, 2048, 33), (30, 3001, 5), (140, 1100, 130)]
 

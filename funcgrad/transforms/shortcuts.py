@@ -1,0 +1,102 @@
+"""Calls compiled code with almost no Python, on arguments like those of an earlier call."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import optree
+
+from funcgrad.core import tree
+from funcgrad.core.backend import Executable
+from funcgrad.core.tree import PyTree, PyTreeDef
+from funcgrad.transforms.flattening import Layout
+
+# The keys of each dict in a tree, in their order. A function can see it, but a treedef ignores it.
+KeyOrders = tuple[tuple[Any, ...], ...]
+# Appends a tree's leaves to a list, and returns whether the tree has the expected structure.
+Collector = Callable[[Any, list[Any]], bool]
+
+
+def flatten_in_order(value: PyTree) -> tuple[list[Any], PyTreeDef, KeyOrders]:
+    orders = []
+
+    def note_order(node: Any) -> bool:
+        if isinstance(node, dict):
+            orders.append(tuple(node))
+        return False
+
+    return *tree.flatten(value, note_order), tuple(orders)
+
+
+class Shortcut:
+    """`run(leaves)` gives the results, for `rebuild`, or None if the leaves have other types."""
+
+    __slots__ = ("_call", "collect", "is_flat", "rebuild", "run")
+
+    def __init__(self, executable: Executable, example: PyTree, arguments: Layout, result: Layout):
+        self._call = executable.direct_call(arguments.weak, result.weak)
+        self.run = self._call.run
+        self.collect = _collector(example)
+        self.is_flat = arguments.treedef == tree.structure(((0,) * len(arguments.weak), {}))
+        is_single = result.treedef.is_leaf()
+        self.rebuild: Any = operator.itemgetter(0) if is_single else result.treedef.unflatten
+
+
+def _is_leaf(value: Any) -> bool:
+    return optree.tree_is_leaf(value, namespace=tree.NAMESPACE)
+
+
+def _collector(example: PyTree) -> Collector:
+    """Built-in containers are taken apart directly, which is ten times quicker than flattening."""
+    if _is_leaf(example):
+        return _collect_leaf
+    if type(example) in (tuple, list):
+        return _sequence_collector(example)
+    if type(example) is dict and all(type(key) is str for key in example):
+        return _dict_collector(example)
+    expected = flatten_in_order(example)[1:]
+
+    def collect(value: Any, leaves: list[Any]) -> bool:
+        found = flatten_in_order(value)
+        leaves += found[0]
+        return found[1:] == expected
+
+    return collect
+
+
+def _collect_leaf(value: Any, leaves: list[Any]) -> bool:
+    """A container in its place is turned down later, as a leaf of the wrong type."""
+    leaves.append(value)
+    return True
+
+
+def _sequence_collector(example: Sequence[Any]) -> Collector:
+    kind, length, collectors = type(example), len(example), list(map(_collector, example))
+    only_leaves = all(collector is _collect_leaf for collector in collectors)
+
+    def collect(value: Any, leaves: list[Any]) -> bool:
+        if type(value) is not kind or len(value) != length:
+            return False
+        if only_leaves:
+            leaves += value
+            return True
+        for position, collector in enumerate(collectors):
+            if not collector(value[position], leaves):
+                return False
+        return True
+
+    return collect
+
+
+def _dict_collector(example: dict[str, Any]) -> Collector:
+    keys, in_leaf_order = tuple(example), sorted(example)
+    collect_values = _sequence_collector([example[key] for key in in_leaf_order])
+
+    def collect(value: Any, leaves: list[Any]) -> bool:
+        if type(value) is not dict or tuple(value) != keys:
+            return False
+        return collect_values([value[key] for key in in_leaf_order], leaves)
+
+    return collect
