@@ -1,0 +1,1 @@
+"""Quadrature and initial value problems, with SciPy's signatures."""
