@@ -32,7 +32,21 @@ def with_multiply_adds(program: Program) -> Program:
                 continue
         equations.append(equation)
     kept = [equation for equation in equations if absorbed.isdisjoint(equation.outputs)]
-    return Program(program.inputs, kept, program.outputs)
+    return _without_fences(Program(program.inputs, kept, program.outputs))
+
+
+def _without_fences(program: Program) -> Program:
+    """A conversion to the same dtype is there only to keep a product and a sum apart."""
+    sources: dict[Atom, Atom] = {}
+    equations = []
+    for equation in program.equations:
+        inputs = [sources.get(atom, atom) for atom in equation.inputs]
+        is_conversion = equation.primitive is ops.convert_primitive
+        if is_conversion and inputs[0].type == equation.outputs[0].type:
+            sources[equation.outputs[0]] = inputs[0]
+        else:
+            equations.append(equation._replace(inputs=inputs))
+    return Program(program.inputs, equations, [sources.get(atom, atom) for atom in program.outputs])
 
 
 def _fused(total: Equation, product: Equation) -> list[Equation]:

@@ -30,6 +30,7 @@ __all__ = [
     "ceil",
     "conjugate",
     "convert",
+    "convert_primitive",
     "copysign",
     "divide",
     "floor",
@@ -349,7 +350,7 @@ class _Conversion(Elementwise):
         return params["dtype"]
 
 
-_convert = _Conversion(
+convert_primitive = _Conversion(
     "convert",
     dtypes=ANY,
     numpy=lambda x, dtype: x.astype(dtype),
@@ -371,4 +372,4 @@ def convert(x: Array, dtype: DType) -> Array:
     """`x` as another dtype. A complex value made real loses its imaginary part."""
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         x = real(x)
-    return x if x.dtype == dtype else _convert.bind(x, dtype=dtype)
+    return x if x.dtype == dtype else convert_primitive.bind(x, dtype=dtype)

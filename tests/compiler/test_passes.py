@@ -139,3 +139,26 @@ def test_steps_that_differ_only_in_numbers_share_their_kernels():
     compiled, u = fg.jit(lambda u: f(fnp, u)), sample(100)
     assert compiled.lower(u).as_text().count("define internal void @kernel") < 8
     assert_matches(compiled(u), f(np, u), atol=0)
+
+
+def largest_in_each_row(c, a, b):
+    product = a * b
+    return (product + c).max(1).sum() + product.sum()
+
+
+def in_a_scan(c, a, b):
+    return lax.scan(
+        lambda _, rows: (None, largest_in_each_row(*rows)), None, (c[None], a[None], b[None])
+    )[1][0]
+
+
+def in_a_branch(c, a, b):
+    return lax.cond(c.sum() < 1e9, largest_in_each_row, lambda *_: 0.0, c, a, b)
+
+
+@pytest.mark.parametrize("f", [largest_in_each_row, in_a_scan, in_a_branch])
+def test_a_gradient_recomputes_the_very_bits_whose_maximum_it_stored(f):
+    a, b, c = sample((3, 200, 50))
+    want = np.eye(50)[np.argmax(a * b + c, axis=1)]
+    for gradient in (fg.value_and_grad(fg.jit(f)), fg.jit(fg.value_and_grad(f))):
+        np.testing.assert_array_equal(gradient(c, a, b)[1], want)
