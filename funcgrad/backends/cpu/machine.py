@@ -27,8 +27,12 @@ class Host(NamedTuple):
     has_multiply_add: bool
 
 
-@functools.cache
 def host() -> Host:
+    return _detected_host()
+
+
+@functools.cache
+def _detected_host() -> Host:
     """FUNCGRAD_CPU names an older processor to compile for, such as x86-64-v3."""
     name = os.environ.get("FUNCGRAD_CPU")
     if name:

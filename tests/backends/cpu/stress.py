@@ -1,0 +1,63 @@
+"""Makes small programs take the paths of large ones, with a guard page beside each buffer."""
+
+import ctypes
+import math
+import mmap
+from collections import OrderedDict
+
+import numpy as np
+
+from funcgrad.backends.cpu import arena, cache, executable, interior, routines, schedule
+from funcgrad.backends.cpu.assembly import Variable, number
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def guarded(shape, dtype, at_end):
+    """An array of junk, one of whose ends touches a page that faults."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    inside = math.ceil(nbytes / mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
+    memory[:] = 0x7F
+    for start in (0, mmap.PAGESIZE + inside):
+        assert _mprotect(memory.ctypes.data + start, mmap.PAGESIZE, 0) == 0
+    first = mmap.PAGESIZE + (inside - nbytes) * at_end
+    return memory[first : first + nbytes].view(dtype).reshape(shape)
+
+
+def stress(monkeypatch, at_end):
+    """Until `monkeypatch` is undone, nothing is cached and every kernel is split and guarded."""
+    kept = []
+
+    def place_buffers(frame, plan, buffers):
+        if hasattr(frame, "chunk"):
+            return arena.place_buffers(frame, plan, buffers)
+        addresses = {}
+        for slot in set(plan.slots.values()):
+            kept.append(guarded((slot.nbytes,), np.uint8, at_end))
+            address = frame.function.convert("inttoptr", number(kept[-1].ctypes.data), "ptr")
+            addresses[slot] = Variable(frame.function, address)
+        frame.places.update({buffer: addresses[plan.slots[buffer]] for buffer in buffers})
+
+    def call(self, arguments):
+        given = [*arguments, *self.constants]
+        arrays = [guarded(x.shape, x.dtype, at_end) for x in [*given, *self.output_types]]
+        for array, contents in zip(arrays, given, strict=False):
+            array[...] = contents
+        status = (ctypes.c_int64 * 2)()
+        self.code.entry((ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays)), status)
+        if status[0]:
+            self.raise_failure(bytes(status))
+        return [array.copy() for array in arrays[len(given) :]]
+
+    monkeypatch.setattr(routines, "place_buffers", place_buffers)
+    monkeypatch.setattr(executable.Executable, "__call__", call)
+    monkeypatch.setattr(executable, "_recent", OrderedDict())
+    monkeypatch.setattr(cache, "compiled", lambda key, build: build())
+    monkeypatch.setattr(schedule, "_FEWEST_CYCLES_IN_A_CHUNK", 4)
+    monkeypatch.setattr(
+        schedule, "_CYCLES_FOR_EACH_COPY", dict.fromkeys(schedule._CYCLES_FOR_EACH_COPY, 0)
+    )
+    monkeypatch.setattr(interior, "_FEWEST_CYCLES_SAVED", 1e-9)
+    monkeypatch.setattr(interior, "_SMALLEST_SHARE_SAVED", 0)
