@@ -10,6 +10,7 @@ from funcgrad.core.config import config, disable_jit
 from funcgrad.core.early import ensure_compile_time_eval
 from funcgrad.core.lazy import submodule as _submodule
 from funcgrad.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from funcgrad.transforms.callbacks import pure_callback
 from funcgrad.transforms.calls import checkpoint
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
 from funcgrad.transforms.flattening import ShapeDtypeStruct
@@ -45,6 +46,7 @@ __all__ = [
     "make_jaxpr",
     "make_program",
     "numpy",
+    "pure_callback",
     "remat",
     "value_and_grad",
     "vjp",
@@ -56,6 +58,7 @@ make_jaxpr = make_program
 remat = checkpoint
 
 _SUBMODULES = (
+    "debug",
     "errors",
     "flatten_util",
     "lax",

@@ -11,7 +11,9 @@ def test_the_settings_of_jax_scripts_are_accepted():
     assert fg.config.jax_enable_x64
 
 
-@pytest.mark.parametrize(("name", "value"), [("jax_enable_x64", False), ("jax_debug_nans", True)])
+@pytest.mark.parametrize(
+    ("name", "value"), [("jax_enable_x64", False), ("jax_threefry_partitionable", False)]
+)
 def test_a_setting_that_cannot_change_warns(name, value):
     with pytest.warns(UserWarning, match="always"):
         fg.config.update(name, value)

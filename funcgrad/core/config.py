@@ -16,11 +16,13 @@ from funcgrad.core.errors import ArgumentError
 _jit_disabled_here: ContextVar[bool | None] = ContextVar("jit_disabled", default=None)
 # Settings that JAX scripts change, and that have one value here.
 _ALWAYS = {
-    "debug_infs": False,
-    "debug_nans": False,
     "default_matmul_precision": "highest",
     "threefry_partitionable": True,
 }
+
+
+_SWITCHES = ("debug_infs", "debug_nans", "disable_jit", "explain_cache_misses")
+_FILTERINGS = ("auto", "off", "quiet_remove_frames", "remove_frames", "tracebackhide")
 
 
 def _container_quota() -> int | None:
@@ -60,8 +62,14 @@ class Config:
     """The settings, read as attributes and changed with `update`."""
 
     def __init__(self) -> None:
+        self.debug_infs = False
+        self.debug_nans = False
         self.disable_jit = False
+        self.explain_cache_misses = False
+        self.traceback_filtering = "auto"
         self.num_threads = _default_threads()
+        # Whether results must be looked at, so that no call may take a shortcut.
+        self.watches_values = False
         self._listeners: list[Callable[[], None]] = []
 
     @property
@@ -85,14 +93,22 @@ class Config:
                 warnings.warn(
                     f"In funcgrad {setting} is always {_ALWAYS[setting]!r}.", stacklevel=2
                 )
-        elif setting == "disable_jit":
-            self.disable_jit = bool(value)
+        elif setting in _SWITCHES:
+            if value not in (True, False):
+                raise ArgumentError(f"{setting} must be True or False, not {value!r}.")
+            setattr(self, setting, bool(value))
+            self.watches_values = self.debug_nans or self.debug_infs
+        elif setting == "traceback_filtering":
+            if value not in _FILTERINGS:
+                raise ArgumentError(f"{setting} must be 'auto' or 'off', not {value!r}.")
+            self.traceback_filtering = value
         elif setting == "num_threads":
             self.num_threads = _thread_count(value)
         else:
             raise ArgumentError(
                 f"There is no setting named {name!r}.",
-                fix="The settings are disable_jit, enable_x64, num_threads and platform_name.",
+                fix=f"The settings are {', '.join(_SWITCHES)}, enable_x64, num_threads, "
+                "platform_name and traceback_filtering.",
             )
         for listener in self._listeners:
             listener()

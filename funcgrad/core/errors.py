@@ -93,6 +93,22 @@ class UnboundAxisError(FuncgradError, NameError):
     """A collective names an axis that no enclosing `vmap` has."""
 
 
+class CheckError(FuncgradError, ValueError):
+    """The condition of a `debug.check` is false."""
+
+
+class NonFiniteError(FuncgradError, FloatingPointError):
+    """The setting `debug_nans` or `debug_infs` has found what it looks for."""
+
+
+class ExportError(FuncgradError, ValueError):
+    """A function cannot be exported, or a file does not hold a valid exported function."""
+
+
+class RecompilationWarning(RuntimeWarning):
+    """A function is being compiled again and again."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning at the user's line."""
     warnings.warn_explicit(message, category, *user_source())

@@ -35,6 +35,10 @@ class Source(NamedTuple):
 replayed_source: ContextVar[Source | None] = ContextVar("replayed_source", default=None)
 
 
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS)
+
+
 def user_source() -> Source:
     replayed = replayed_source.get()
     if replayed is not None:

@@ -20,6 +20,7 @@ from funcgrad.compiler.simplifier import simplify
 from funcgrad.core import errors
 from funcgrad.core.program import Program
 from funcgrad.core.types import NDArray
+from funcgrad.loopir.callbacks import RAISED_IN_PYTHON, claim_exception
 from funcgrad.loopir.expression import expression_scope
 
 # Loops outside jit find their code here. Compiled functions hold on to their own.
@@ -100,6 +101,8 @@ class Executable:
                 "gradient of a long loop, pass checkpoint=True to the loop."
             )
         error, what, fix, line = self.code.failures[code - FIRST_FAILURE]
+        if error == RAISED_IN_PYTHON:
+            raise claim_exception(culprit)
         raise getattr(errors, error)(what.format(culprit), fix=fix, source=self._sources[line])
 
 

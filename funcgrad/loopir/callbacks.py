@@ -1,0 +1,114 @@
+"""The way from compiled code back into Python.
+
+Cached code can hold no address, so it receives a handle as one of its constant arguments, and
+passes that to an entry that is linked by name: `entry(handle, ticket, *operands, *results)`.
+The entry leaves a ticket of zero, or else one that claims the exception which it caught.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.types import INT64, ArrayType, NDArray
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.statements import Call
+from funcgrad.loopir.symbols import register_library
+from funcgrad.loopir.values import REGISTER_ELEMENTS, Stored, Value
+
+HostFunction = Callable[..., Sequence[NDArray]]
+
+# In place of an exception's name in a `Failure`. The culprit is then a ticket.
+RAISED_IN_PYTHON = "callback"
+# Only Ctrl-C can end an entry before it has begun to catch exceptions.
+_NO_ANSWER = -1
+# When several threads fail at once, only one ticket is claimed.
+_MOST_UNCLAIMED = 128
+
+_numbers = itertools.count(1)
+_exceptions: dict[int, BaseException] = {}
+
+
+class _Target(bytearray):
+    """The memory of a handle. Whatever holds the handle thus keeps the function alive."""
+
+    function: HostFunction
+    operands: Sequence[ArrayType]
+    results: Sequence[ArrayType]
+
+
+_targets: weakref.WeakValueDictionary[int, _Target] = weakref.WeakValueDictionary()
+
+
+def new_handle(
+    function: HostFunction, operands: Sequence[ArrayType], results: Sequence[ArrayType]
+) -> NDArray:
+    """An array that stands for `function`. It is too long to be embedded in code."""
+    number = next(_numbers)
+    target = _targets[number] = _Target(np.full(REGISTER_ELEMENTS + 1, number, INT64).tobytes())
+    target.function, target.operands, target.results = function, operands, results
+    return np.frombuffer(target, INT64)
+
+
+def function_of(handle: NDArray) -> HostFunction:
+    return _targets[int(handle[0])].function
+
+
+def emit_callback(
+    builder: Builder,
+    symbol: str | None,
+    handle: Value,
+    operands: Sequence[Value],
+    types: Sequence[ArrayType],
+) -> list[Stored]:
+    """Call the handle's function, or a native `symbol` that takes the same arguments."""
+    given = [builder.contiguous(value).pointer() for value in (handle, *operands)]
+    results = [builder.allocate(type) for type in types]
+    ticket = builder.copied(builder.filled(ArrayType((), INT64), _NO_ANSWER))
+    pointers = [given[0], ticket.pointer("rw"), *given[1:], *(x.pointer("w") for x in results)]
+    builder.emit(Call(symbol or f"callbacks.{len(pointers)}", pointers))
+    answer = ticket.read(())
+    builder.emit_kernel((), builder.check(answer.equals(0), answer, RAISED_IN_PYTHON, "", ""))
+    return results
+
+
+def claim_exception(ticket: int) -> BaseException:
+    return _exceptions.pop(ticket, None) or KeyboardInterrupt()
+
+
+def _view(address: int | None, type: ArrayType) -> NDArray:
+    memory: Any = (ctypes.c_char * type.nbytes).from_address(address or 0)
+    return np.ndarray(type.shape, type.dtype, memory) if type.size else np.empty(*type)
+
+
+def _enter(handle: int, ticket: int, *addresses: int) -> None:
+    answer = 0
+    try:
+        target = _targets[ctypes.c_int64.from_address(handle).value]
+        views = list(map(_view, addresses, [*target.operands, *target.results]))
+        count = len(target.operands)
+        for view, result in zip(views[count:], target.function(*views[:count]), strict=True):
+            view[...] = result
+    except BaseException as error:
+        answer = next(_numbers)
+        _exceptions[answer] = error
+        for unclaimed in list(_exceptions)[:-_MOST_UNCLAIMED]:
+            _exceptions.pop(unclaimed, None)
+    ctypes.c_int64.from_address(ticket).value = answer
+
+
+@functools.cache
+def entry(count: int) -> Any:
+    """The C function of `count` addresses. It takes the GIL, on whichever thread calls it."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(_enter)
+
+
+register_library(
+    "callbacks", lambda count: ctypes.cast(entry(int(count)), ctypes.c_void_p).value or 0
+)
