@@ -108,6 +108,7 @@ class _Group(_Accesses):
         self.body += [statement.rewritten(forward) for statement in later.body]
         self.loaded |= later.loaded - self.written
         self.size += later.size
+        self.statement.sources |= later.statement.sources
         self.include(later)
 
 

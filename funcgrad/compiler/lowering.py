@@ -40,7 +40,7 @@ def _storing_cost(nbytes: int) -> int:
 
 class _Lowering(Builder):
     def inline(self, program: Program, arguments: Sequence[Value]) -> list[Value]:
-        usage, source = Usage(program), self.source
+        usage, outer = Usage(program), (self.source, self.sources)
         values: dict[Atom, Value] = {}
         for variable, argument in zip(program.inputs, arguments, strict=True):
             argument.exclusive = False
@@ -51,12 +51,16 @@ class _Lowering(Builder):
             return self.literal(atom.value) if isinstance(atom, Literal) else values[atom]
 
         for equation in reads_before_updates(program):
+            operands = [read(atom) for atom in equation.inputs]
             self.source = equation.source
-            results = self._lowered(equation, [read(atom) for atom in equation.inputs])
+            self.sources = frozenset([self.source]).union(*(x.sources for x in operands))
+            results = self._lowered(equation, operands)
             for variable, value in zip(equation.outputs, results, strict=True):
                 assert value.type == variable.type, (equation.primitive, value.type, variable.type)
+                if isinstance(value, Computed):
+                    value.sources = self.sources
                 values[variable] = self._settled(value, variable, equation, usage)
-        self.source = source
+        self.source, self.sources = outer
         return [read(atom) for atom in program.outputs]
 
     def _lowered(self, equation: Equation, operands: Sequence[Value]) -> list[Value]:

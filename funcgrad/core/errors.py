@@ -90,7 +90,11 @@ class IntegerOverflowError(FuncgradError, OverflowError):
 
 
 class UnboundAxisError(FuncgradError, NameError):
-    """A collective names an axis that no enclosing `vmap` has."""
+    """A collective names an axis that no enclosing `vmap` or `pmap` has."""
+
+
+class DistributedError(FuncgradError, RuntimeError):
+    """MPI cannot start, or its ranks disagree about what to run."""
 
 
 class CheckError(FuncgradError, ValueError):

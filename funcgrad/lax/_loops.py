@@ -13,6 +13,7 @@ from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.config import jit_is_disabled
 from funcgrad.core.errors import ArgumentError, DTypeError, LoopCarryError, ShapeError
 from funcgrad.core.staging import stage
+from funcgrad.core.tracebacks import hiding_frames
 from funcgrad.core.tree import PyTree, PyTreeDef
 from funcgrad.core.types import BOOL, INT64
 from funcgrad.lax._carry import Body, Carry, Step
@@ -37,6 +38,7 @@ def _saved_states(checkpoint: bool | int) -> int | None:
     return operator.index(checkpoint)
 
 
+@hiding_frames
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: PyTree,
@@ -126,6 +128,7 @@ def _replaying_scan(
     return open_loops.repeat(ops.as_dtype(steps, INT64), step, start, checkpoints=saved)[0]
 
 
+@hiding_frames
 def fori_loop(
     lower: Any,
     upper: Any,
@@ -174,6 +177,7 @@ def _bound(value: Any) -> Array:
     return ops.as_dtype(bound, INT64)
 
 
+@hiding_frames
 def while_loop(
     cond_fun: Callable[[Any], Any],
     body_fun: Callable[[Any], Any],
@@ -218,6 +222,7 @@ def _test(cond_fun: Callable[[Any], Any], value: PyTree) -> Array:
     return result
 
 
+@hiding_frames
 def map(f: Callable[[Any], Any], xs: PyTree, *, batch_size: int | None = None) -> Any:
     """Stack `f(x)` for each row of `xs`, in a loop. With `batch_size`, `vmap` that many at once."""
     check_callable(f, "map")

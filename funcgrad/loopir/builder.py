@@ -68,6 +68,8 @@ class Builder:
     def __init__(self) -> None:
         self.block: Block = []
         self.source = Source("<unknown>", 0)
+        # The lines that the statements emitted now compute.
+        self.sources: frozenset[Source] = frozenset()
         # What has been computed in this block or one around it.
         self._registers: ChainMap[Expr, Expr] = ChainMap()
         self._copies: ChainMap[Value, Stored] = ChainMap()
@@ -77,6 +79,8 @@ class Builder:
         raise NotImplementedError
 
     def emit(self, *statements: Statement) -> None:
+        for statement in statements:
+            statement.sources = self.sources
         self.block.extend(statements)
 
     @contextmanager
@@ -117,7 +121,9 @@ class Builder:
 
     def assign(self, target: Stored, value: Value) -> None:
         if not value.undefined:
+            sources, self.sources = self.sources, value.sources or self.sources
             self.kernel(target.shape, lambda index: target.stores(index, value.read(index)))
+            self.sources = sources
 
     def stored(self, value: Value) -> Stored:
         """The value in memory, with any strides."""

@@ -43,6 +43,9 @@ Block: TypeAlias = list["Statement"]
 
 @dataclass(eq=False)
 class Statement:
+    # The user's lines that it computes.
+    sources: frozenset[Source] = dataclasses.field(default=frozenset(), kw_only=True)
+
     def expressions(self) -> Sequence[Expr]:
         """What this statement itself evaluates, leaving out its nested blocks."""
         return ()
@@ -176,7 +179,8 @@ class Kernel(Statement):
 class For(Statement):
     """Run `body` for `step` from 0 below `count`, while `condition` holds.
 
-    The steps of an `independent` loop share nothing that they write.
+    The steps of an `independent` loop share nothing that they write. If they are `shards` of a
+    pmap, they should get threads of their own however few they are.
     """
 
     step: Expr
@@ -184,6 +188,7 @@ class For(Statement):
     condition: Expr
     body: Block
     independent: bool = False
+    shards: bool = False
 
     def expressions(self) -> Sequence[Expr]:
         return self.count, self.condition

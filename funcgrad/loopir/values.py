@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from funcgrad.core.source import Source
 from funcgrad.core.types import ArrayType, Axes, Shape
 from funcgrad.loopir import scalars
 from funcgrad.loopir.expression import Expr, affine, all_of, constant, load, within
@@ -61,6 +62,8 @@ class Value:
     exclusive = False
     # Whether its contents do not matter, so that copying it can be skipped.
     undefined = False
+    # The user's lines that reading it computes.
+    sources: frozenset[Source] = frozenset()
 
     @property
     def shape(self) -> Shape:

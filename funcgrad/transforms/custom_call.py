@@ -16,6 +16,7 @@ from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import ArrayType, NDArray
 from funcgrad.transforms.batching import Batches, batch_flat, call_batched
 from funcgrad.transforms.calls import Bodies, Call
+from funcgrad.transforms.effects import unobserved
 from funcgrad.transforms.forward import Duals, JVPTrace, jvp_flat, unpaired
 from funcgrad.transforms.splitting import PartialTrace
 from funcgrad.transforms.transposition import stage_linear, transposed
@@ -81,7 +82,7 @@ class _RuleWithClosure:
         if any(presence(tangents[:count])):
             # The rule says nothing of captured values, so their share comes from the function.
             own = [*tangents[:count], *[None] * (len(tangents) - count)]
-            pairs = zip(changes, jvp_flat(self.program, primals, own)[1], strict=True)
+            pairs = zip(changes, jvp_flat(unobserved(self.program), primals, own)[1], strict=True)
             changes = [a if b is None else b if a is None else a + b for a, b in pairs]
         return outs, changes
 

@@ -44,7 +44,8 @@ _FEWEST_CYCLES_WITHOUT_THE_GIL = 5000
 _FEWEST_PARALLEL_STEPS = 4
 
 
-def write_routine(routine: Routine) -> Unit:
+def write_routine(routine: Routine, has_gil: bool = True) -> Unit:
+    """Without `has_gil`, the caller is native code that may not hold the GIL."""
     expand_products(routine.body)
     body, unit = scheduled(routine.body), Unit()
     frame, plan, timing = Frame(unit), MemoryPlan(body), Timing()
@@ -53,7 +54,7 @@ def write_routine(routine: Routine) -> Unit:
     for position, buffer in enumerate([*routine.inputs, *routine.outputs]):
         frame.places[buffer] = function.load(function.offset(addresses, "ptr", position), "ptr")
     has_loops = any(isinstance(statement, For) for statement in all_statements(body))
-    if has_loops or timing.of_block(body) > _FEWEST_CYCLES_WITHOUT_THE_GIL:
+    if has_gil and (has_loops or timing.of_block(body) > _FEWEST_CYCLES_WITHOUT_THE_GIL):
         state = function.call("python.PyEval_SaveThread", [], "ptr")
         frame.at_exit("python.PyEval_RestoreThread", state)
     place_buffers(frame, plan, plan.slots)
@@ -125,7 +126,7 @@ class _BlockWriter:
     def _for(self, loop: For) -> None:
         inner = dataclasses.replace(self, repeats=self.repeats * expected_steps(loop))
         is_parallel = loop.independent and loop.count.op == "constant" and self.lanes.width == 1
-        if is_parallel and loop.count.data >= _FEWEST_PARALLEL_STEPS:
+        if is_parallel and loop.count.data >= (2 if loop.shards else _FEWEST_PARALLEL_STEPS):
             inner._in_parallel(loop)
         else:
             inner._in_sequence(loop)
@@ -157,7 +158,8 @@ class _BlockWriter:
     def _in_parallel(self, loop: For) -> None:
         count, private = loop.count.data, self.plan.local_to(loop)
         in_lanes = not private and all(map(_suits_lanes, all_statements(loop.body)))
-        lanes = lane_count(all_expressions(loop.body), count) if in_lanes else 1
+        most_lanes = count // 2 if loop.shards else count
+        lanes = lane_count(all_expressions(loop.body), most_lanes) if in_lanes else 1
         steps = math.ceil(count / lanes)
         cycles = steps * self.timing.of_block(loop.body)
         chunks = 1 if self.on_threads else chunk_count(cycles, steps)

@@ -234,8 +234,10 @@ class Loop(HigherOrder):
             for stack, result in zip(stacks, results[len(cells) :], strict=True):
                 builder.assign(stack.row(position), result)
             set_cells(builder, cells, results[: len(cells)])
-        independent = not cells and not body.effects
-        builder.emit(For(step, count, self.continues(cells), block, independent))
+        # An axis that is still named here spans processes, whose messages must keep their order.
+        independent = not cells and not body.effects and not body.axis_names
+        shards = params.get("shards", False)
+        builder.emit(For(step, count, self.continues(cells), block, independent, shards))
         return [*(cell.get() for cell in cells), *stacks]
 
 

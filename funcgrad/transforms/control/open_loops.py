@@ -23,6 +23,7 @@ from funcgrad.transforms.batching import Batches, batch_flat
 from funcgrad.transforms.control.backward_loop import BackwardLoop, Sums
 from funcgrad.transforms.control.loop import Loop, Parts, StagedLoop, options_of, parts_of
 from funcgrad.transforms.control.scan import UNUSED, map_examples
+from funcgrad.transforms.effects import unobserved
 from funcgrad.transforms.splitting import PartialTrace
 from funcgrad.transforms.transposition import dependent_results
 
@@ -86,7 +87,8 @@ class _OpenLoop(Loop):
             return (split.run_known([number, *constants, *state[0]])[0], number + 1), ()
 
         def whole_step(number: Array, carry: list[Array], _: Any) -> tuple[Any, Any]:
-            results, residuals = split.run_known([number, *constants, *chosen(carry, known)])
+            repeated = unobserved(split.known)(number, *constants, *chosen(carry, known))
+            results, residuals = split.separate(repeated)
             inputs = chosen(values.constants + carry, unknown.constants + unknown.carry)
             return merged(known, results, split.unknown(*residuals, *inputs)), ()
 
@@ -131,7 +133,8 @@ class _Repeat(_OpenLoop):
         (body,), values = params["programs"], parts_of(operands, params)
         flags = parts_of([isinstance(operand, Accumulator) for operand in operands], params)
         linear = fixpoint(flags.carry, lambda carry: dependent_results(body, flags.flat(carry)))
-        forward = with_inputs(prune(body, negated(linear))[0], negated(flags.flat(linear)))
+        nonlinear, _ = prune(unobserved(body), negated(linear))
+        forward = with_inputs(nonlinear, negated(flags.flat(linear)))
         constants = chosen(values.constants, negated(flags.constants))
         start: list[Array] = chosen(values.carry, negated(linear))
         loop = BackwardLoop(body, values, linear, cotangents)

@@ -102,7 +102,7 @@ class _Scan(Loop):
         def build(start: Sums) -> StagedLoop:
             incoming = [c and (c.value, c.mask and c.mask.array()) for c in stacked]
             sequences = chosen(values.sequences, negated(linear)), incoming
-            options = dict(length=params["length"], reverse=not params["reverse"])
+            options = dict(options_of(params), reverse=not params["reverse"])
             return self.stage(UNUSED, step, start, sequences, **options)
 
         sums, stacks = loop.stage(build).run()
