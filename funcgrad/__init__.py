@@ -63,6 +63,7 @@ _SUBMODULES = (
     "flatten_util",
     "lax",
     "ops",
+    "pde",
     "random",
     "scipy",
     "test_util",

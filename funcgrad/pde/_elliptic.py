@@ -1,0 +1,246 @@
+"""Poisson's and Helmholtz's equations, with the second-order operator of `diffusion`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from funcgrad import Array, jit, lax
+from funcgrad import numpy as fnp
+from funcgrad.errors import ArgumentError, DTypeError, ShapeError
+from funcgrad.pde._conditions import (
+    Condition,
+    Conditions,
+    Dirichlet,
+    Extrapolate,
+    Neumann,
+    conditions_on,
+    wall_terms,
+)
+from funcgrad.pde._ghosts import total
+from funcgrad.pde._grid import Grid, as_field, in_precision_of, sampled, whole_number
+from funcgrad.pde._multigrid import Network, solve_network
+from funcgrad.pde._operators import diffusion, face_coefficients
+from funcgrad.scipy import fft
+from funcgrad.tree_util import register_dataclass
+
+_SOLVED, _UNBALANCED, _NOT_SOLVED = range(3)
+_MESSAGES = {
+    _SOLVED: "The equation was solved.",
+    _UNBALANCED: (
+        "There is no solution: no side fixes u, so the integral of f must equal the flux through"
+        " the boundary, and it does not. Pass remove_mean=True to subtract the difference from f."
+    ),
+    _NOT_SOLVED: (
+        "No solution was found. The data are not finite, the shift is a resonance, or multigrid"
+        " did not converge: it needs coefficient > 0 and shift <= 0, and perhaps a larger maxiter."
+    ),
+}
+# By the conditions at an axis's ends: the transform whose basis meets them, its inverse, its type,
+# and the number of half waves in its first basis function.
+_TRANSFORMS: dict[tuple[type, ...], tuple[Any, Any, int, float]] = {
+    (Dirichlet, Dirichlet): (fft.dst, fft.idst, 2, 1.0),
+    (Neumann, Neumann): (fft.dct, fft.idct, 2, 0.0),
+    (Dirichlet, Neumann): (fft.dst, fft.idst, 4, 0.5),
+    (Neumann, Dirichlet): (fft.dct, fft.idct, 4, 0.5),
+}
+
+
+@register_dataclass
+@dataclasses.dataclass(frozen=True)
+class EllipticSolution:
+    """What `solve_poisson` and `solve_helmholtz` return.
+
+    Attributes:
+        u: The solution, or NaN if there is none.
+        status: 0 if solved, 1 if the sources do not balance, and 2 for any other failure.
+        iterations: Those of conjugate gradients, or 0 if fast transforms were used.
+    """
+
+    u: Array
+    status: Array
+    iterations: Array
+
+    @property
+    def success(self) -> Array:
+        return self.status == _SOLVED
+
+    @property
+    def message(self) -> str:
+        """The status in words. For a batch, each status that occurs."""
+        return " ".join(_MESSAGES[status] for status in np.unique(np.asarray(self.status)))
+
+
+def solve_poisson(
+    f: Any,
+    grid: Grid,
+    bc: Conditions = None,
+    *,
+    coefficient: Any = 1.0,
+    average: str = "arithmetic",
+    remove_mean: bool = False,
+    rtol: float | None = None,
+    maxiter: int = 200,
+) -> EllipticSolution:
+    """Solve div(coefficient grad u) = f. This is `solve_helmholtz` with no shift."""
+    return solve_helmholtz(
+        f,
+        0.0,
+        grid,
+        bc,
+        coefficient=coefficient,
+        average=average,
+        remove_mean=remove_mean,
+        rtol=rtol,
+        maxiter=maxiter,
+    )
+
+
+def solve_helmholtz(
+    f: Any,
+    shift: Any,
+    grid: Grid,
+    bc: Conditions = None,
+    *,
+    coefficient: Any = 1.0,
+    average: str = "arithmetic",
+    remove_mean: bool = False,
+    rtol: float | None = None,
+    maxiter: int = 200,
+) -> EllipticSolution:
+    """Solve div(coefficient grad u) + shift u = f.
+
+    Fast transforms solve it if `coefficient` and `shift` are numbers and no condition is Robin's.
+    Otherwise conjugate gradients with multigrid do, which need coefficient > 0 and shift <= 0.
+
+    Args:
+        f: One field, a number or a function of the coordinates. So are `shift` and `coefficient`.
+        average: As for `diffusion`.
+        remove_mean: If nothing fixes the level of `u`, the solution with mean zero is returned,
+            provided that the sources balance to within the grid's error. True removes any excess.
+        rtol: The residual at which iterations stop, relative to the sources. By default it is
+            1e-10, or 1e-5 in single precision.
+        maxiter: The most iterations to take.
+    """
+    f = _as_source(f, grid)
+    k, shift = sampled(coefficient, f, grid, "The coefficient"), sampled(shift, f, grid, "shift")
+    sides = [conditions_on(axis, grid, bc) for axis in range(grid.ndim)]
+    if any(isinstance(condition, Extrapolate) for pair in sides for condition in pair):
+        raise ArgumentError(
+            "With Extrapolate() on a side, the equation has no unique solution.",
+            fix="Give every side a Dirichlet, Neumann or Robin condition.",
+        )
+    if rtol is None:
+        rtol = 1e-10 if np.finfo(f.dtype).bits == 64 else 1e-5
+    elif isinstance(rtol, int | float) and not 0 < rtol < 1:
+        raise ArgumentError(f"rtol must be between 0 and 1, not {rtol}.")
+    maxiter = whole_number(maxiter, "maxiter", 1)
+
+    # The operator is affine. What it makes of zero is the part of the boundary values.
+    inflow = diffusion(fnp.zeros_like(f), k, grid, bc, average=average)
+    kinds = tuple(tuple(map(type, pair)) for pair in sides)
+    is_direct = not (k.ndim or shift.ndim) and all(not x or x in _TRANSFORMS for x in kinds)
+    if is_direct:
+        floats = (shift == 0) & all(Dirichlet not in pair for pair in kinds)
+    else:
+        network = _network(f, k, shift, grid, sides, average)
+        floats = fnp.all(network.leak() == 0)
+    excess = fnp.where(floats, fnp.mean(f - inflow), 0)
+    source = f - inflow - excess
+    if is_direct:
+        u, iterations = _by_transforms(source, k, shift, grid, kinds, floats), fnp.asarray(0)
+    else:
+        u, iterations = _by_multigrid(network, -source, grid, floats, rtol, maxiter)
+
+    status = fnp.where(fnp.all(fnp.isfinite(u)), _SOLVED, _NOT_SOLVED)
+    if not remove_mean:
+        status = fnp.where(_is_unbalanced(excess, f, inflow, grid), _UNBALANCED, status)
+    # A product, unlike a choice, makes the derivatives of a failure NaN too.
+    u = u * in_precision_of(u, fnp.where(status == _SOLVED, 1.0, fnp.nan))
+    return EllipticSolution(u, status, iterations)
+
+
+# Compiled even outside jit, where tracing every level again would take longer than the solve.
+_by_multigrid = jit(solve_network, static_argnames="grid")
+
+
+def _as_source(f: Any, grid: Grid) -> Array:
+    if isinstance(grid, Grid):
+        f = fnp.asarray(f(*grid.coordinates) if callable(f) else f)
+        f = f if f.ndim else fnp.broadcast_to(f, grid.shape)
+    field = as_field(f, grid, "f")
+    if field.shape != grid.shape:
+        raise ShapeError(
+            f"f has shape {field.shape}, but the grid's is {grid.shape}.",
+            fix="Solve for several fields with vmap.",
+        )
+    return field
+
+
+def _is_unbalanced(excess: Array, f: Array, inflow: Array, grid: Grid) -> Array:
+    """Sources that balance exactly still differ by the midpoint rule's error on the grid."""
+    fewest = min((size for size in grid.shape if size > 1), default=1)
+    allowed = min(10 / fewest**2, 0.05) + 100 * float(np.finfo(f.dtype).eps)
+    return fnp.abs(excess) > allowed * fnp.mean(fnp.abs(f) + fnp.abs(inflow))
+
+
+def _by_transforms(
+    source: Array, k: Array, shift: Array, grid: Grid, kinds: Any, floats: Array
+) -> Array:
+    walled = [(axis, *_TRANSFORMS[pair]) for axis, pair in enumerate(kinds) if pair]
+    periodic = [axis for axis, pair in enumerate(kinds) if not pair]
+    is_real = "c" not in (source.dtype.kind, k.dtype.kind, shift.dtype.kind)
+    half_waves = [2.0 * np.arange(size) for size in grid.shape]
+    spectrum = source
+    for axis, forward, _, type, first in walled:
+        spectrum = forward(spectrum, type, axis=axis)
+        half_waves[axis] = first + np.arange(grid.shape[axis])
+    if periodic:
+        spectrum = (fft.rfftn if is_real else fft.fftn)(spectrum, axes=periodic)
+        half_waves[periodic[-1]] = half_waves[periodic[-1]][: spectrum.shape[periodic[-1]]]
+
+    modes = np.meshgrid(*half_waves, indexing="ij", sparse=True)
+    curvature = total(
+        in_precision_of(source, (2 / width * np.sin(np.pi / 2 * waves / size)) ** 2)
+        for waves, size, width in zip(modes, grid.shape, grid.spacing, strict=True)
+    )
+    eigenvalues = shift - k * curvature
+    resonates = fnp.abs(eigenvalues) <= 8 * float(np.finfo(source.dtype).eps) * fnp.abs(shift)
+    divisors = fnp.where(floats & (curvature == 0), 1, fnp.where(resonates, fnp.nan, eigenvalues))
+    u = spectrum / divisors
+
+    if periodic:
+        sizes = [grid.shape[axis] for axis in periodic]
+        u = (fft.irfftn if is_real else fft.ifftn)(u, s=sizes, axes=periodic)
+    for axis, _, inverse, type, _ in walled:
+        u = inverse(u, type, axis=axis)
+    return u
+
+
+def _network(
+    f: Array, k: Array, shift: Array, grid: Grid, sides: list[list[Condition]], average: str
+) -> Network:
+    """The conductances of minus the operator."""
+    on_grid = functools.partial(fnp.broadcast_to, shape=grid.shape)
+    links, walls = [], []
+    for axis, (size, width) in enumerate(zip(grid.shape, grid.spacing, strict=True)):
+        faces = [face / width**2 for face in face_coefficients(on_grid(k), grid, axis, average)]
+        position = lax.broadcasted_iota(int, grid.shape, axis)
+        wall = fnp.zeros_like(faces[0])
+        for end, condition in enumerate(sides[axis]):
+            a, b, _ = wall_terms(condition, f, grid, axis, end)
+            # By how much the ghost falls short of the cell, for each unit of u in the cell.
+            drop = 2 * a * width / (a * width + 2 * b)
+            wall = wall + fnp.where(position == end * (size - 1), faces[end] * drop, 0)
+        is_ring = grid.periodic[axis] and size > 1
+        links.append(faces[1] if is_ring else fnp.where(position == size - 1, 0, faces[1]))
+        walls.append(wall)
+    if any(part.dtype.kind == "c" for part in (*walls, shift)):
+        raise DTypeError(
+            "Multigrid needs a real shift and real factors in Robin's condition.",
+            fix="Assemble the matrix with sparse.jacobian of diffusion, and use sparse.solve.",
+        )
+    return Network(links, walls, on_grid(-shift))

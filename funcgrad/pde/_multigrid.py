@@ -1,0 +1,161 @@
+"""Conjugate gradients with a multigrid preconditioner, for diffusion between cells.
+
+An operator is a network of conductances. A coarser one joins cells in pairs, so any size works.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from funcgrad import Array, lax, vmap
+from funcgrad import numpy as fnp
+from funcgrad.pde._ghosts import total
+from funcgrad.pde._grid import Grid, cut
+
+# A level with no more cells than this is solved by a dense inverse.
+_COARSEST_CELLS = 64
+# Two Jacobi sweeps with these weights are Chebyshev's polynomial on the eigenvalues 0.4 to 2.
+_SWEEP_WEIGHTS = (0.566, 1.577)
+
+
+class Network(NamedTuple):
+    """-div(k grad u) + sink u. Every array has one value for each cell."""
+
+    # For each axis, the conductance to the next cell. That of the last cell leads to the first.
+    links: list[Array]
+    # For each axis, the conductance to its walls.
+    walls: list[Array]
+    sink: Array
+
+    def leak(self) -> Array:
+        return total(self.walls) + self.sink
+
+    def linked(self, axis: int) -> Array:
+        """The conductance to both neighbours along an axis."""
+        return self.links[axis] + fnp.roll(self.links[axis], 1, axis)
+
+
+def _apply(links: list[Array], leak: Array, u: Array) -> Array:
+    result = leak * u
+    for axis, link in enumerate(links):
+        ahead, behind = u - fnp.roll(u, -1, axis), u - fnp.roll(u, 1, axis)
+        result = result + link * ahead + fnp.roll(link, 1, axis) * behind
+    return result
+
+
+def _pair_sums(u: Array, axes: list[int]) -> Array:
+    """The last cell of an odd number stays alone."""
+    for axis in axes:
+        even = fnp.pad(u, [(0, u.shape[axis] % 2 * (each == axis)) for each in range(u.ndim)])
+        u = cut(even, axis, 0, None, 2) + cut(even, axis, 1, None, 2)
+    return u
+
+
+def _spread(coarse: Array, axes: list[int], shape: tuple[int, ...]) -> Array:
+    """The transpose of `_pair_sums`."""
+    for axis in axes:
+        coarse = cut(fnp.repeat(coarse, 2, axis), axis, 0, shape[axis])
+    return coarse
+
+
+def _coarsened(network: Network, axes: list[int]) -> Network:
+    links, walls = [], []
+    for axis, (link, wall) in enumerate(zip(network.links, network.walls, strict=True)):
+        if axis in axes:
+            size = link.shape[axis]
+            # A centre moves half a cell from the wall, which adds that much resistance.
+            half_cell = 2 * network.linked(axis)
+            wall = wall * half_cell / fnp.where(wall == 0, 1, wall + half_cell)
+            # The links between pairs remain, at twice the length. One pair has no neighbour.
+            between = [cut(link, axis, 1, size - 1, 2), cut(link, axis, size - 1, size)]
+            link = fnp.concatenate(between, axis) * (0.5 if size > 2 else 0.0)
+        links.append(_pair_sums(link, [other for other in axes if other != axis]))
+        walls.append(_pair_sums(wall, axes))
+    return Network(links, walls, _pair_sums(network.sink, axes))
+
+
+def _v_cycle(network: Network, spacing: list[float], anchor: Array) -> Callable[[Array], Array]:
+    """A symmetric approximate inverse of the network plus `anchor` times the mean."""
+    links, leak, shape = network.links, network.leak(), network.sink.shape
+    if (cells := math.prod(shape)) <= _COARSEST_CELLS:
+        units = fnp.eye(cells, dtype=leak.dtype).reshape(cells, *shape)
+        matrix = vmap(lambda unit: _apply(links, leak, unit).ravel())(units)
+        inverse = fnp.linalg.inv(matrix + anchor / cells**2)
+        return lambda residual: (inverse @ residual.ravel()).reshape(shape)
+
+    # Sweeps smooth only along the axes with the narrowest cells, so only those are coarsened.
+    open_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    narrowest = min(spacing[axis] for axis in open_axes)
+    axes = [axis for axis in open_axes if spacing[axis] < 1.5 * narrowest]
+    wider = [width * (1 + (axis in axes)) for axis, width in enumerate(spacing)]
+    coarse_cycle = _v_cycle(_coarsened(network, axes), wider, anchor)
+    reciprocal = 1 / (leak + total(map(network.linked, range(len(shape)))))
+
+    def swept(u: Array, residual: Array, weights: tuple[float, ...]) -> Array:
+        for weight in weights:
+            u = u + weight * reciprocal * (residual - _apply(links, leak, u))
+        return u
+
+    def cycle(residual: Array) -> Array:
+        u = swept(_SWEEP_WEIGHTS[0] * reciprocal * residual, residual, _SWEEP_WEIGHTS[1:])
+        correction = coarse_cycle(_pair_sums(residual - _apply(links, leak, u), axes))
+        return swept(u + _spread(correction, axes, shape), residual, _SWEEP_WEIGHTS)
+
+    return cycle
+
+
+def _conjugate_gradients(
+    apply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    target: Array,
+    rtol: Any,
+    maxiter: Any,
+) -> tuple[Array, Array]:
+    """The solution, which is NaN unless it converged, and the number of iterations."""
+    # Scaling keeps the squares in range, whatever the units.
+    largest = fnp.max(fnp.abs(target))
+    scale = fnp.where(largest == 0, 1, largest)
+    target = target / scale
+    goal = rtol * fnp.linalg.vector_norm(target)
+
+    def unfinished(state: Any) -> Array:
+        *_, error, count = state
+        return (error > goal) & (count < maxiter)
+
+    def iterate(state: Any) -> Any:
+        u, residual, direction, previous, _, count = state
+        smoothed = precondition(residual)
+        product = fnp.sum(residual.conj() * smoothed).real
+        direction = smoothed + product / previous * direction
+        image = apply(direction)
+        length = product / fnp.sum(direction.conj() * image).real
+        residual = residual - length * image
+        error = fnp.linalg.vector_norm(residual)
+        return u + length * direction, residual, direction, product, error, count + 1
+
+    zero, error = fnp.zeros_like(target), fnp.linalg.vector_norm(target)
+    start = zero, target, zero, fnp.ones_like(error), error, 0
+    u, *_, error, count = lax.while_loop(unfinished, iterate, start)
+    return u * fnp.where(error <= goal, scale, fnp.nan), count
+
+
+def solve_network(
+    network: Network, target: Array, grid: Grid, floats: Array, rtol: Any, maxiter: Any
+) -> tuple[Array, Array]:
+    """The solution and the number of iterations. If the network `floats`, its mean is zero."""
+    links, leak = network.links, network.leak()
+    fixed = lax.stop_gradient(network)
+    # A weight on the mean, about as large as the lowest other eigenvalue, removes the null space.
+    conductance = total(map(fnp.mean, fixed.links)) / max(grid.shape) ** 2
+    anchor = fnp.where(floats, fnp.where(conductance == 0, 1, 10 * conductance), 0)
+    precondition = _v_cycle(fixed, list(grid.spacing), anchor * target.size)
+
+    def apply(u: Array) -> Array:
+        return _apply(links, leak, u) + anchor * fnp.mean(u)
+
+    def solve(apply: Callable[[Array], Array], target: Array) -> tuple[Array, Array]:
+        return _conjugate_gradients(apply, precondition, target, rtol, maxiter)
+
+    return lax.custom_linear_solve(apply, target, solve, symmetric=True, has_aux=True)

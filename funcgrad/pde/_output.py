@@ -1,0 +1,128 @@
+"""Pictures, animations and labelled arrays. Matplotlib and xarray load on first use."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from funcgrad.errors import DTypeError, ShapeError
+from funcgrad.pde._grid import Grid, as_field, check_grid
+
+
+def _optional(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        raise ModuleNotFoundError(
+            f'This function needs {package}. Install it with: pip install "funcgrad[plot]"'
+        ) from error
+
+
+def _visible(u: Any, grid: Grid) -> NDArray[Any]:
+    """The values that a picture shows: in 3 dimensions, the middle layer in z."""
+    values = np.asarray(as_field(u, grid))
+    if values.dtype.kind == "c":
+        raise DTypeError("A complex field cannot be drawn.", fix="Draw abs(u) or u.real.")
+    if values.shape != grid.shape:
+        raise ShapeError(
+            f"A picture shows one field of shape {grid.shape}, not {values.shape}.",
+            fix="Pick a component or a time.",
+        )
+    return values[..., grid.shape[2] // 2] if grid.ndim == 3 else values
+
+
+def _finite_range(values: Any) -> tuple[float, float]:
+    finite = np.asarray(values)[np.isfinite(values)]
+    return (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
+
+
+def _colours(values: Any, style: dict[str, Any]) -> dict[str, Any]:
+    """The style, with a scale that is centred on zero if the values are well to both sides."""
+    if style.keys() & {"norm", "vmin", "vmax"}:
+        return style
+    low, high = _finite_range(values)
+    reach = max(-low, high)
+    if min(-low, high) > 0.1 * reach:
+        return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} | style
+    return {"vmin": low, "vmax": high} | style
+
+
+def plot(u: Any, grid: Grid, *, ax: Any = None, title: str | None = None, **style: Any) -> Any:
+    """Draw a field: a line in 1 dimension, an image in 2, and the middle layer in z in 3.
+
+    `style` goes to Matplotlib's `plot` or `imshow`, and the line or the image is returned.
+    """
+    values = _visible(u, grid)
+    if ax is None:
+        ax = _optional("matplotlib.pyplot").subplots(layout="constrained")[1]
+    ax.set_xlabel("x")
+    if title is not None:
+        ax.set_title(title)
+    if grid.ndim == 1:
+        return ax.plot(grid.axes[0], values, **style)[0]
+    ax.set_ylabel("y")
+    placement = {"origin": "lower", "extent": (*grid.bounds[0], *grid.bounds[1])}
+    image = ax.imshow(values.T, **(placement | _colours(values, style)))
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+    return image
+
+
+def _frames(u: Any, grid: Grid, t: Any, time_axis: int) -> NDArray[Any]:
+    """A field at several times, with time first."""
+    check_grid(grid)
+    frames = np.moveaxis(np.asarray(u), time_axis, 0)
+    if frames.shape[1:][-grid.ndim :] != grid.shape or np.shape(t) != frames.shape[:1]:
+        raise ShapeError(
+            f"Shape {np.shape(u)} is not that of {np.size(t)} fields of shape {grid.shape}, with "
+            f"time along axis {time_axis}.",
+            fix="solve_ivp puts time last, which is the default. After scan, pass time_axis=0.",
+        )
+    return frames
+
+
+def animate(
+    u: Any, grid: Grid, t: Any, *, time_axis: int = -1, interval: float = 50, **style: Any
+) -> Any:
+    """A Matplotlib animation of a field at the times `t`, on one scale throughout.
+
+    It plays in a notebook, and `.save("name.gif")` writes it. `interval` is in milliseconds.
+    """
+    frames, times = _frames(u, grid, t, time_axis), np.asarray(t)
+    shown = np.stack([_visible(frame, grid) for frame in frames])
+    artist = plot(frames[0], grid, **(style if grid.ndim == 1 else _colours(shown, style)))
+    if grid.ndim == 1:
+        artist.axes.update_datalim([(grid.axes[0][0], end) for end in _finite_range(shown)])
+        artist.axes.autoscale_view()
+
+    def draw(index: int) -> None:
+        (artist.set_ydata if grid.ndim == 1 else artist.set_data)(shown[index].T)
+        artist.axes.set_title(f"t = {times[index]:.4g}")
+
+    figure = artist.figure
+    movie = _optional("matplotlib.animation").FuncAnimation(
+        figure, draw, len(times), interval=interval
+    )
+    movie._repr_html_ = movie.to_jshtml
+    # A notebook would otherwise show the first frame again, as a still.
+    _optional("matplotlib.pyplot").close(figure)
+    return movie
+
+
+def to_xarray(
+    u: Any, grid: Grid, t: Any = None, *, time_axis: int = -1, name: str | None = None
+) -> Any:
+    """A copy of a field as an `xarray.DataArray`, with the coordinates x, y, z and, if given, t.
+
+    Time comes first in the result. Axes of components are named `component`, `component_1`, ...
+    """
+    values = np.asarray(as_field(u, grid)) if t is None else _frames(u, grid, t, time_axis)
+    times = {} if t is None else {"t": np.array(t)}
+    count = values.ndim - grid.ndim - len(times)
+    components = [f"component_{i}" if i else "component" for i in range(count)]
+    coordinates = times | dict(zip(grid.names, grid.axes, strict=True))
+    dimensions = [*times, *components, *grid.names]
+    return _optional("xarray").DataArray(values.copy(), coordinates, dimensions, name)
