@@ -15,7 +15,7 @@ from funcgrad.pde._grid import Grid, as_field, axis_number, cut, sampled
 from funcgrad.pde._operators import check_option
 
 # A wall's ghosts are half mirrored when two extrapolations differ by this share of the variation.
-_ROUGH = 0.05
+_ROUGH = 0.01
 
 
 def _unit(values: Sequence[Array]) -> Array:

@@ -19,7 +19,7 @@ def test_order_of_poisson(ndim, varies, kind):
             u = pde.solve_poisson(f, grid, bc, coefficient=conductivity(x) if varies else 1).u
         return u - wave(x)
 
-    assert observed_order(error, kind, ndim, 16 if ndim == 3 else 24) > 1.8
+    assert observed_order(error, kind, ndim, 24) > 1.8
 
 
 MIXED = {"x-": Dirichlet(1.0), "x+": Neumann(2.0), "z-": Neumann(-1.0), "z+": Dirichlet(3.0)}

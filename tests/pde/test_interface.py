@@ -3,6 +3,7 @@
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from funcgrad import pde
@@ -67,7 +68,7 @@ def test_a_mistake_is_explained(message):
 
 
 def test_a_plot_has_x_across_and_y_up():
-    ax = matplotlib.figure.Figure().subplots()
+    ax = Figure().subplots()
     image = pde.plot(U, BOX, ax=ax)
     assert image.origin == "lower" and list(image.get_extent()) == [0, 3, -1, 1]
     np.testing.assert_array_equal(image.get_array(), U.T)

@@ -153,7 +153,8 @@ def test_a_front_enters_and_leaves_without_ringing(scheme, height):
         return u, u
 
     history = np.asarray(fg.lax.scan(step, np.zeros(50), length=400)[1]) / height
-    assert history.min() > -0.02 and history.max() < 1.02
+    # Ghosts overshoot a jump at the wall itself, which must leave no trace once it is inside.
+    assert history.min() > -1e-6 and history.max() < 1.05 and history[62].max() < 1 + 1e-6
     assert history[62].mean() == pytest.approx(0.5, abs=0.02)
     np.testing.assert_allclose(history[-1], 1, atol=1e-6)
 
