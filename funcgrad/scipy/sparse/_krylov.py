@@ -1,0 +1,188 @@
+"""The iterations of the Krylov solvers, on vectors. Nothing here is differentiated.
+
+Each method takes a residual and returns a correction and the number of iterations that it used.
+It is restarted from the true residual, from which a method's own recurrence can drift.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from funcgrad import lax
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+
+BREAKDOWN = -1
+
+Operator = Callable[[Array], Array]
+
+
+class Problem(NamedTuple):
+    multiply: Operator
+    precondition: Operator
+    # The norm that the residual must fall to, and how many iterations that may take.
+    tolerance: Array
+    budget: Any
+
+
+Method = Callable[[Problem, Array], tuple[Array, Any]]
+
+
+def _norm(x: Array) -> Array:
+    return fnp.sqrt(fnp.vdot(x, x).real)
+
+
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    """Zero at a breakdown, so that the last iterate survives it."""
+    return fnp.where(denominator == 0, 0, numerator / denominator)
+
+
+def solve(
+    method: Method,
+    multiply: Operator,
+    precondition: Operator,
+    b: Array,
+    rtol: Array,
+    atol: Any,
+    maxiter: Array,
+    guess: Array | None = None,
+) -> tuple[Array, Array]:
+    """The last iterate, and SciPy's `info`."""
+    largest = abs(b).max(initial=0)
+    # By a power of two, which is exact, so that squares neither overflow nor vanish.
+    scale = fnp.ldexp(fnp.ones_like(largest), fnp.frexp(largest)[1] - 1)
+    tolerance = fnp.maximum(rtol * _norm(b / scale), atol / scale)
+    start = None if guess is None else fnp.where(largest == 0, 0, guess / scale)
+    x, info = _iterate(method, Problem(multiply, precondition, tolerance, maxiter), b / scale, start)
+    return fnp.where(fnp.isfinite(largest), x * scale, fnp.nan), info
+
+
+def _iterate(method: Method, problem: Problem, b: Array, start: Array | None) -> Any:
+    def goes_on(state: Any) -> Array:
+        _, residual, used, moved = state
+        return (_norm(residual) > problem.tolerance) & (used < problem.budget) & moved
+
+    def restart(state: Any) -> Any:
+        x, residual, used, _ = state
+        correction, count = method(problem._replace(budget=problem.budget - used), residual)
+        following = x + correction
+        return following, b - problem.multiply(following), used + count, (following != x).any()
+
+    x, residual = (fnp.zeros_like(b), b) if start is None else (start, b - problem.multiply(start))
+    x, residual, used, _ = lax.while_loop(goes_on, restart, (x, residual, 0, True))
+    size = _norm(residual)
+    failure = fnp.where(fnp.isfinite(size) & (used >= problem.budget), fnp.maximum(used, 1), BREAKDOWN)
+    return x, fnp.where(fnp.isfinite(size) & (size <= problem.tolerance), 0, failure)
+
+
+def conjugate_gradients(problem: Problem, residual: Array) -> tuple[Array, Array]:
+    """Hestenes and Stiefel (1952)."""
+
+    def goes_on(state: Any) -> Array:
+        *_, size, alive, count = state
+        return (size > problem.tolerance) & alive & (count < problem.budget)
+
+    def step(state: Any) -> Any:
+        x, r, direction, previous, _, _, count = state
+        z = problem.precondition(r)
+        product = fnp.vdot(r, z).real
+        direction = z + product / previous * direction
+        image = problem.multiply(direction)
+        length = _ratio(product, fnp.vdot(direction, image).real)
+        r = r - length * image
+        return x + length * direction, r, direction, product, _norm(r), length != 0, count + 1
+
+    zeros, size = fnp.zeros_like(residual), _norm(residual)
+    state = lax.while_loop(goes_on, step, (zeros, residual, zeros, size, size, True, 0))
+    return state[0], state[-1]
+
+
+def stabilised_biconjugate_gradients(problem: Problem, residual: Array) -> tuple[Array, Array]:
+    """Van der Vorst (1992), preconditioned on the right."""
+
+    def goes_on(state: Any) -> Array:
+        _, r, _, _, alive, count = state
+        return (_norm(r) > problem.tolerance) & alive & (count < problem.budget)
+
+    def step(state: Any) -> Any:
+        x, r, direction, product, _, count = state
+        first = problem.precondition(direction)
+        image = problem.multiply(first)
+        alpha = _ratio(product, fnp.vdot(residual, image))
+        halfway = r - alpha * image
+        second = problem.precondition(halfway)
+        turn = problem.multiply(second)
+        omega = _ratio(fnp.vdot(turn, halfway), fnp.vdot(turn, turn))
+        r = halfway - omega * turn
+        following = fnp.vdot(residual, r)
+        beta = _ratio(following, product) * _ratio(alpha, omega)
+        direction = r + beta * (direction - omega * image)
+        return x + alpha * first + omega * second, r, direction, following, beta != 0, count + 1
+
+    start = fnp.zeros_like(residual), residual, residual, fnp.vdot(residual, residual), True, 0
+    state = lax.while_loop(goes_on, step, start)
+    return state[0], state[-1]
+
+
+def minimal_residual_cycle(length: int, problem: Problem, residual: Array) -> tuple[Array, int]:
+    """One cycle of GMRES (Saad and Schultz, 1986), which counts as one iteration.
+
+    It is preconditioned on the right, so what it minimises is the true residual.
+    """
+    dtype, size = residual.dtype, _norm(residual)
+
+    def goes_on(state: Any) -> Array:
+        *_, target, count = state
+        return (abs(target[count]) > problem.tolerance) & (count < length)
+
+    def step(state: Any) -> Any:
+        basis, columns, rotations, target, k = state
+        vector, column = _orthogonalised(problem.multiply(problem.precondition(basis[k])), basis, k)
+        height = _norm(vector)
+        column = lax.fori_loop(0, k, lambda i, c: _rotated(c, i, rotations[i]), column)
+        radius = fnp.hypot(abs(column[k]), height)
+        rotation = _ratio(fnp.stack([column[k], height.astype(dtype)]), radius)
+        return (
+            basis.at[k + 1].set(vector * _ratio(fnp.ones_like(height), height)),
+            columns.at[k].set(column.at[k].set(radius)),
+            rotations.at[k].set(rotation),
+            _rotated(target, k, rotation),
+            k + 1,
+        )
+
+    start = (
+        fnp.zeros((length + 1, residual.size), dtype).at[0].set(residual / size),
+        fnp.zeros((length, length + 1), dtype),
+        fnp.zeros((length, 2), dtype),
+        fnp.zeros(length + 1, dtype).at[0].set(size),
+        0,
+    )
+    basis, columns, _, target, count = lax.while_loop(goes_on, step, start)
+
+    def substitute(done: Array, state: Any) -> Any:
+        total, rest = state
+        k = count - 1 - done
+        weight = _ratio(rest[k], columns[k, k])
+        return total + weight * basis[k], rest - weight * columns[k]
+
+    total, _ = lax.fori_loop(0, count, substitute, (fnp.zeros_like(residual), target))
+    return problem.precondition(total), 1
+
+
+def _orthogonalised(vector: Array, basis: Array, last: Array) -> tuple[Array, Array]:
+    """Modified Gram-Schmidt against the rows up to `last`: what remains, and the components."""
+
+    def remove(i: Array, state: Any) -> Any:
+        rest, components = state
+        component = fnp.vdot(basis[i], rest)
+        return rest - component * basis[i], components.at[i].set(component)
+
+    return lax.fori_loop(0, last + 1, remove, (vector, fnp.zeros(len(basis), basis.dtype)))
+
+
+def _rotated(values: Array, i: Array, rotation: Array) -> Array:
+    """Apply to elements i and i + 1 the Givens rotation that takes `rotation` to (1, 0)."""
+    (cosine, sine), first, second = rotation, values[i], values[i + 1]
+    upper = fnp.conj(cosine) * first + sine * second
+    return values.at[i].set(upper).at[i + 1].set(cosine * second - sine * first)

@@ -1,0 +1,342 @@
+"""The sparse matrix: a pattern that is known while tracing, and values that may be traced."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse
+
+from funcgrad import numpy as fnp
+from funcgrad.core import tree
+from funcgrad.core.array import Array
+from funcgrad.core.errors import (
+    ArgumentError,
+    ConcretizationTypeError,
+    DTypeError,
+    IndexingError,
+    ShapeError,
+)
+from funcgrad.core.tracer import Tracer
+from funcgrad.core.types import DType, NDArray
+from funcgrad.sparse._pattern import Pattern, accumulate, rearranged, take
+
+
+class CSR:
+    """A matrix in compressed sparse rows. It is a pytree whose only leaf is `data`.
+
+    As in SciPy, it is made from `(data, indices, indptr)`, `(data, (rows, columns))`, or another
+    matrix. Entries are sorted, repeated ones are summed, and stored zeros are kept.
+    """
+
+    __slots__ = ("_pattern", "data")
+    # Makes an ndarray leave `x @ A` and `x * A` to this class.
+    __array_ufunc__ = None
+    ndim = 2
+
+    _pattern: Pattern
+    data: Array
+
+    def __init__(self, source: Any, shape: Sequence[int] | None = None):
+        matrix = _from_parts(source, shape) if isinstance(source, tuple) else as_csr(source)
+        if shape is not None and tuple(shape) != matrix.shape:
+            raise ShapeError(f"The matrix has shape {matrix.shape}, but shape={shape} was given.")
+        self._pattern, self.data = matrix._pattern, matrix.data
+
+    @staticmethod
+    def from_triplets(
+        rows: Any, columns: Any, values: Any, shape: Sequence[int] | None = None
+    ) -> CSR:
+        """The sum of `values` at `(rows, columns)`. The three are broadcast together."""
+        rows, columns = _known_indices(rows, "rows"), _known_indices(columns, "columns")
+        values = fnp.asarray(values)
+        common = fnp.broadcast_shapes(rows.shape, columns.shape, values.shape)
+        rows, columns = (np.broadcast_to(each, common).ravel() for each in (rows, columns))
+        size = _matrix_shape(shape or [each.max(initial=-1) + 1 for each in (rows, columns)])
+        for name, indices, extent in zip(("row", "column"), (rows, columns), size, strict=True):
+            if (outside := indices[(indices < 0) | (indices >= extent)]).size:
+                raise IndexingError(f"There is no {name} {outside[0]} in a matrix of shape {size}.")
+        pattern, entries = Pattern.assembled(rows, columns, size)
+        flat = fnp.broadcast_to(values, common).ravel()
+        return with_pattern(pattern, accumulate(flat, entries, pattern.size))
+
+    @staticmethod
+    def from_scipy(matrix: Any) -> CSR:
+        """A copy of a SciPy sparse matrix or array, in any format."""
+        if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
+            raise ArgumentError(
+                f"from_scipy needs a 2-D SciPy sparse matrix, not a {type(matrix).__name__}.",
+                fix="For a dense matrix write CSR(matrix).",
+            )
+        copy = scipy.sparse.csr_array(matrix, copy=True)
+        copy.sum_duplicates()
+        return with_pattern(Pattern(copy.indptr, copy.indices, copy.shape), fnp.asarray(copy.data))
+
+    def to_scipy(self) -> Any:
+        """A copy as a `scipy.sparse.csr_array`."""
+        return self._pattern.filled(_known(values_of(self), "The values", "Call it outside."))
+
+    def todense(self) -> Array:
+        """The matrix as an array, or a stack of them if `vmap` returned this one."""
+        positions = self._pattern.rows.astype(np.int64) * self.shape[1] + self.indices
+        flat = accumulate(fnp.moveaxis(self.data, -1, 0), positions, self.shape[0] * self.shape[1])
+        return fnp.moveaxis(flat, 0, -1).reshape(self.data.shape[:-1] + self.shape)
+
+    toarray = todense
+
+    def with_data(self, data: Any) -> CSR:
+        """The matrix with this pattern and other values."""
+        result = with_pattern(self._pattern, fnp.asarray(data))
+        values_of(result)
+        return result
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._pattern.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype
+
+    @property
+    def nnz(self) -> int:
+        return self._pattern.size
+
+    @property
+    def indices(self) -> NDArray:
+        return self._pattern.indices
+
+    @property
+    def indptr(self) -> NDArray:
+        return self._pattern.indptr
+
+    @property
+    def T(self) -> CSR:
+        return self._moved(*self._pattern.transposed)
+
+    def _moved(self, pattern: Pattern, origins: NDArray) -> CSR:
+        return with_pattern(pattern, take(values_of(self), origins))
+
+    def astype(self, dtype: Any) -> CSR:
+        return with_pattern(self._pattern, self.data.astype(dtype))
+
+    def conj(self) -> CSR:
+        return with_pattern(self._pattern, fnp.conj(self.data))
+
+    def diagonal(self, k: int = 0) -> Array:
+        return take(values_of(self), self._pattern.numbered().diagonal(k) - 1)
+
+    def __getitem__(self, index: Any) -> Any:
+        """SciPy's indexing, by indices that are known while tracing."""
+        known = tree.tree_map(
+            lambda part: _known(part, "Indices") if isinstance(part, Array) else part, index
+        )
+        picked = self._pattern.numbered()[known]
+        if not scipy.sparse.issparse(picked):
+            return take(values_of(self), np.asarray(picked - 1))
+        if picked.ndim == 1:
+            return take(values_of(self), picked.toarray() - 1)
+        return self._moved(*rearranged(picked))
+
+    def __matmul__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return _product(self, as_csr(other))
+        x, data = fnp.asarray(other), values_of(self)
+        if x.ndim not in (1, 2) or x.shape[0] != self.shape[1]:
+            raise _product_error(self.shape, x.shape)
+        data = data if x.ndim == 1 else data[:, None]
+        if self._pattern.padded is None:
+            return accumulate(data * take(x, self.indices), self._pattern.rows, self.shape[0])
+        entries, columns = self._pattern.padded
+        terms = take(data, entries) * take(x, columns)
+        return terms.sum(0, dtype=terms.dtype)
+
+    dot = __matmul__
+
+    def __rmatmul__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return _product(as_csr(other), self)
+        x = fnp.asarray(other)
+        if x.ndim not in (1, 2) or x.shape[-1] != self.shape[0]:
+            raise _product_error(x.shape, self.shape)
+        return (self.T @ x.T).T
+
+    def __add__(self, other: Any) -> CSR:
+        if not is_sparse(other):
+            raise ArgumentError(
+                "Only a sparse matrix can be added to a sparse matrix.",
+                fix="Use A + c * sparse.eye(n), A + sparse.diags(d), or A.todense() + B.",
+            )
+        return _sum(self, as_csr(other))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> CSR:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> CSR:
+        return -self + other
+
+    def __neg__(self) -> CSR:
+        return with_pattern(self._pattern, -self.data)
+
+    def __mul__(self, other: Any) -> CSR:
+        return with_pattern(self._pattern, values_of(self) * self._at_entries(other))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> CSR:
+        return with_pattern(self._pattern, values_of(self) / self._at_entries(other))
+
+    def _at_entries(self, factor: Any) -> Any:
+        """A scalar as it is, or the elements of a dense array that line up with the entries."""
+        if is_sparse(factor):
+            raise ArgumentError("* and / take a dense factor.", fix="Write A @ B for the product.")
+        if not fnp.ndim(factor):
+            return factor
+        return fnp.broadcast_to(factor, self.shape)[self._pattern.rows, self.indices]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise DTypeError(
+            "A sparse matrix was given where a dense array is needed.",
+            fix="Use A.todense(), A.to_scipy(), A @ x or sparse.solve(A, b).",
+        )
+
+    def __repr__(self) -> str:
+        dtype = getattr(self.data, "dtype", None)
+        return f"CSR(shape={self.shape}, nnz={self.nnz}, dtype={dtype})"
+
+
+def with_pattern(pattern: Pattern, data: Any) -> CSR:
+    matrix = object.__new__(CSR)
+    matrix._pattern, matrix.data = pattern, data
+    return matrix
+
+
+tree.register_pytree_node(
+    CSR,
+    lambda matrix: ((matrix.data,), matrix._pattern),
+    lambda pattern, leaves: with_pattern(pattern, *leaves),
+)
+
+
+def is_sparse(matrix: Any) -> bool:
+    return isinstance(matrix, CSR) or scipy.sparse.issparse(matrix)
+
+
+def as_csr(matrix: Any) -> CSR:
+    if isinstance(matrix, CSR):
+        return matrix
+    if scipy.sparse.issparse(matrix):
+        return CSR.from_scipy(matrix)
+    dense = _known(fnp.asarray(matrix) if isinstance(matrix, list) else matrix, "The zeros")
+    if dense.ndim != 2:
+        raise ShapeError(f"A matrix is needed, not a {type(matrix).__name__} of shape {dense.shape}.")
+    return CSR.from_scipy(scipy.sparse.csr_array(dense))
+
+
+def values_of(matrix: CSR) -> Array:
+    data = fnp.asarray(matrix.data)
+    if data.shape != (matrix.nnz,):
+        raise ShapeError(
+            f"The matrix has {matrix.nnz} entries, but its data has shape {data.shape}.",
+            fix="Give it one value for each entry. Use a batch of matrices under vmap.",
+        )
+    return data
+
+
+def _known(array: Any, what: str, fix: str = "") -> NDArray:
+    if isinstance(array, Tracer):
+        raise ConcretizationTypeError(
+            f"{what} of this sparse matrix must be known while tracing, but are traced.",
+            fix=fix
+            or "Compute the positions with NumPy, close over them rather than passing them to "
+            "jit, and use CSR.from_triplets(rows, columns, values, shape).",
+        )
+    return np.array(array)
+
+
+def _known_indices(indices: Any, name: str) -> NDArray:
+    known = _known(indices, f"The {name}")
+    if known.size and known.dtype.kind not in "iu":
+        raise DTypeError(f"The {name} must be integers, not {known.dtype}.")
+    return known.astype(np.int64)
+
+
+def _matrix_shape(shape: Sequence[int]) -> tuple[int, int]:
+    if np.shape(shape) != (2,) or min(shape) < 0:
+        raise ShapeError(f"The shape of a matrix is two sizes, not {shape}.")
+    return operator.index(shape[0]), operator.index(shape[1])
+
+
+def _from_parts(parts: tuple[Any, ...], shape: Sequence[int] | None) -> CSR:
+    if len(parts) == 2 and np.iterable(parts[1]) and len(parts[1]) == 2:
+        data, (rows, columns) = parts
+        return CSR.from_triplets(rows, columns, data, shape)
+    if len(parts) != 3:
+        raise ArgumentError("CSR takes (data, indices, indptr) or (data, (rows, columns)).")
+    indices, indptr = _known_indices(parts[1], "indices"), _known_indices(parts[2], "row pointers")
+    height, lengths = shape[0] if shape else indptr.size - 1, np.diff(indptr.ravel())
+    spans_all = indptr.shape == (height + 1,) and [*indptr[:1], *indptr[-1:]] == [0, indices.size]
+    if not spans_all or (lengths < 0).any():
+        raise ShapeError(f"indptr must rise from 0 to {indices.size} in {height + 1} numbers.")
+    rows = np.repeat(np.arange(height), lengths)
+    shape = shape or (height, indices.max(initial=-1) + 1)
+    return CSR.from_triplets(rows, indices, parts[0], shape)
+
+
+def _product_error(left: Sequence[int], right: Sequence[int]) -> ShapeError:
+    return ShapeError(
+        f"Cannot multiply shapes {left} and {right}.",
+        fix="Make the inner sizes equal. A dense operand has one or two axes; use vmap for more.",
+    )
+
+
+def _sum(left: CSR, right: CSR) -> CSR:
+    if left.shape != right.shape:
+        raise ShapeError(f"Cannot add matrices of shapes {left.shape} and {right.shape}.")
+    union = left._pattern
+    if right._pattern != union:
+        union = Pattern.of(union.filled() + right._pattern.filled())
+
+    def widened(matrix: CSR) -> Array:
+        if matrix._pattern == union:
+            return values_of(matrix)
+        _, origins = rearranged(matrix._pattern.numbered() + union.filled())
+        return take(values_of(matrix), origins - 1)
+
+    return with_pattern(union, widened(left) + widened(right))
+
+
+def _product(left: CSR, right: CSR) -> CSR:
+    if left.shape[1] != right.shape[0]:
+        raise _product_error(left.shape, right.shape)
+    # A row for each entry on the left, with the entries on the right that it meets.
+    pairs = right._pattern.numbered()[left.indices].tocoo()
+    terms = take(values_of(left), pairs.row) * take(values_of(right), pairs.data - 1)
+    shape = left.shape[0], right.shape[1]
+    return CSR.from_triplets(left._pattern.rows[pairs.row], pairs.col, terms, shape)
+
+
+def diags(diagonals: Any, offsets: Any = 0, shape: Sequence[int] | None = None) -> CSR:
+    """The matrix with these diagonals, each a scalar or a vector, as `scipy.sparse.diags_array`."""
+    if np.ndim(offsets) == 0:
+        diagonals, offsets = [diagonals], [offsets]
+    vectors = [fnp.atleast_1d(fnp.asarray(diagonal)) for diagonal in diagonals]
+    if not vectors or len(vectors) != len(offsets):
+        raise ShapeError(f"There are {len(vectors)} diagonals but {len(offsets)} offsets.")
+    height, width = _matrix_shape(shape or [len(vectors[0]) + abs(offsets[0])] * 2)
+    rows = [np.arange(max(-offset, 0), min(height, width - offset)) for offset in offsets]
+    for vector, row, offset in zip(vectors, rows, offsets, strict=True):
+        if vector.shape not in ((1,), row.shape):
+            raise ShapeError(f"Diagonal {offset} has {row.size} elements, not shape {vector.shape}.")
+    columns = np.concatenate(list(map(np.add, rows, offsets)))
+    values = fnp.concatenate(list(map(fnp.broadcast_to, vectors, map(np.shape, rows))))
+    return CSR.from_triplets(np.concatenate(rows), columns, values, (height, width))
+
+
+def eye(n: int, dtype: Any = float) -> CSR:
+    """The identity matrix."""
+    return with_pattern(Pattern(np.arange(n + 1), np.arange(n), (n, n)), fnp.ones(n, dtype))

@@ -1,0 +1,257 @@
+"""Which inputs each element of a first-order primitive's result can depend on.
+
+The dependence of an array is a boolean SciPy matrix with a row for each of its elements and a
+column for each input, or None if it depends on no input. Rules work on whole matrices, so their
+time is linear in the number of entries.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+from funcgrad.core.errors import ArgumentError
+from funcgrad.core.program import Equation
+from funcgrad.core.pruning import present
+from funcgrad.core.types import ArrayType, Axes, NDArray, Shape, other_axes
+from funcgrad.primitives.elementwise import Elementwise
+from funcgrad.primitives.linalg.base import LinearInFirst
+from funcgrad.primitives.reductions import Reduction
+from funcgrad.primitives.views import View
+
+Dependence: TypeAlias = Any
+
+# About 1 GB while it is built.
+_MOST_ENTRIES = 1 << 27
+
+
+class Operand(NamedTuple):
+    type: ArrayType
+    dependence: Dependence
+    # Computes its value if that is the same for every input, and otherwise gives None.
+    known: Callable[[], NDArray | None] = lambda: None
+
+
+def numbers(shape: Shape) -> NDArray:
+    """The row that stands for each element."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def union(parts: Sequence[Dependence]) -> Dependence:
+    distinct = {id(part): part for part in present(parts)}
+    return functools.reduce(operator.add, distinct.values()) if distinct else None
+
+
+def _check_size(entries: int) -> None:
+    if entries > _MOST_ENTRIES:
+        raise ArgumentError(
+            f"This derivative is not sparse: up to {entries:,} entries of a step can be nonzero.",
+            why="A sum over a whole array, a transform, a solve, a loop of unknown length or a "
+            "traced index makes each result depend on many inputs.",
+            fix="Use jvp with a Krylov solver, close over index arrays rather than passing them "
+            "to jit, or give the pattern as sparsity=.",
+        )
+
+
+def picked(dependence: Dependence, rows: NDArray) -> Dependence:
+    """The dependence of an array whose elements are those `rows`; -1 stands for a constant."""
+    if dependence is None:
+        return None
+    rows = np.ravel(rows)
+    lengths = np.append(np.diff(dependence.indptr), 0)[rows]
+    _check_size(int(lengths.sum()))
+    part = dependence[rows[lengths > 0]]
+    indptr = np.concatenate([[0], np.cumsum(lengths)], dtype=part.indptr.dtype)
+    return scipy.sparse.csr_array((part.data, part.indices, indptr), (rows.size, part.shape[1]))
+
+
+def linked(dependence: Dependence, targets: NDArray, sources: NDArray, size: int) -> Dependence:
+    """Each of `targets`, among `size` elements, depends on what its source does. -1 is no link."""
+    if dependence is None:
+        return None
+    _check_size(np.broadcast(targets, sources).size)
+    targets, sources = (each.ravel() for each in np.broadcast_arrays(targets, sources))
+    valid = (targets >= 0) & (sources >= 0)
+    pairs = targets[valid], sources[valid]
+    _check_size(min(int(np.diff(dependence.indptr)[pairs[1]].sum()), size * dependence.shape[1]))
+    links = scipy.sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (size, dependence.shape[0]))
+    return links @ dependence
+
+
+def collapsed(shape: Shape, axes: Axes) -> NDArray:
+    """Numbers for the elements of `shape` that do not change along `axes`."""
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    return np.broadcast_to(numbers(kept), shape)
+
+
+def pooled(x: Operand, axes: Axes) -> Dependence:
+    """The dependence of a reduction of `x` along `axes`."""
+    shape = x.type.shape
+    size = math.prod(shape[axis] for axis in other_axes(len(shape), axes))
+    return linked(x.dependence, collapsed(shape, axes), numbers(shape), size)
+
+
+def everything(operands: Sequence[Operand], types: Sequence[ArrayType], batch: int = 0) -> Any:
+    """Each result depends on every operand, within each index of the first `batch` axes."""
+    pool = union([pooled(x, tuple(range(batch, x.type.ndim))) for x in operands])
+    return [picked(pool, collapsed(each.shape, tuple(range(batch, each.ndim)))) for each in types]
+
+
+def _rearranged(operands: Sequence[Operand], move: Callable[..., NDArray]) -> Dependence:
+    """Follow the elements through `move`, by applying it to their numbers from 1."""
+    labels, count = [], 0
+    for x in operands:
+        moves = x.dependence is not None
+        labels.append((numbers(x.type.shape) + count + 1) * moves)
+        count += x.type.size * moves
+    parts = present(x.dependence for x in operands)
+    whole = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
+    return picked(whole, np.asarray(move(*labels)) - 1)
+
+
+def _view(equation: Equation, *operands: Operand) -> Dependence:
+    if equation.primitive.name == "reshape":
+        return operands[0].dependence
+    return _rearranged(operands, functools.partial(equation.primitive.evaluate, **equation.params))
+
+
+def _elementwise(equation: Equation, *operands: Operand) -> Dependence:
+    size = equation.outputs[0].type.size
+    return union(
+        [
+            x.dependence if x.type.size == size else picked(x.dependence, np.zeros(size, int))
+            for x in operands
+        ]
+    )
+
+
+def _select(equation: Equation, condition: Operand, *choices: Operand) -> Dependence:
+    """A constant mask is followed. A uniform one may be a parameter's test, so it is not."""
+    mask = condition.known()
+    if mask is None or mask.all() or not mask.any():
+        return _elementwise(equation, condition, *choices)
+    return _rearranged(choices, functools.partial(np.where, mask))
+
+
+def _reduction(equation: Equation, x: Operand) -> Dependence:
+    return pooled(x, equation.params["axes"])
+
+
+def _along_axis(equation: Equation, x: Operand) -> Dependence:
+    axes = (equation.params["axis"],)
+    return picked(pooled(x, axes), collapsed(equation.outputs[0].type.shape, axes))
+
+
+def _running(equation: Equation, *operands: Operand) -> Dependence:
+    type, order = equation.outputs[0].type, -1 if equation.params["reverse"] else 1
+    lines = np.moveaxis(numbers(type.shape), equation.params["axis"], 0)[::order]
+    _check_size(type.size * len(lines) // 2)
+    later, earlier = np.tril_indices(len(lines))
+    return linked(_elementwise(equation, *operands), lines[later], lines[earlier], type.size)
+
+
+def _addressed(equation: Equation, indices: Sequence[Operand]) -> tuple[NDArray, Axes]:
+    """The elements that a gather or scatter addresses, and the axes whose index is unknown.
+
+    Elements are numbered as `collapsed` along those axes; -1 is out of range.
+    """
+    shape, axes = equation.inputs[0].type.shape, equation.params["axes"]
+    values = [index.known() for index in indices]
+    unknown = tuple(axis for axis, value in zip(axes, values, strict=True) if value is None)
+    origin = np.zeros(indices[0].type.shape, int)
+    given = [origin if value is None else value for value in values]
+    gather = equation.primitive.registry["gather"]
+    return gather.evaluate(collapsed(shape, unknown) + 1, *given, axes=axes) - 1, unknown
+
+
+def _gather(equation: Equation, x: Operand, *indices: Operand) -> Dependence:
+    sources, unknown = _addressed(equation, indices)
+    return picked(pooled(x, unknown) if unknown else x.dependence, sources)
+
+
+def _scatter(equation: Equation, x: Operand, update: Operand, *indices: Operand) -> Dependence:
+    targets, unknown = _addressed(equation, indices)
+    if equation.params["operation"] == "set" and not unknown:
+        write = functools.partial(equation.primitive.evaluate, **equation.params)
+        return _rearranged([x, update], lambda *xs: write(*xs, *(i.known() for i in indices)))
+    written = linked(update.dependence, targets, numbers(update.type.shape), x.type.size)
+    return union([x.dependence, picked(written, collapsed(x.type.shape, unknown))])
+
+
+def _dot(equation: Equation, *operands: Operand) -> Dependence:
+    def grouped(array: NDArray, side: int) -> NDArray:
+        """With three axes: batch, free and contracted."""
+        batch, contracted = equation.params["batch"][side], equation.params["contract"][side]
+        groups = batch, other_axes(array.ndim, batch + contracted), contracted
+        sizes = [math.prod(array.shape[axis] for axis in group) for group in groups]
+        return array.transpose(sum(groups, ())).reshape(sizes)
+
+    def through(side: int) -> Dependence:
+        x, other = operands[side], operands[1 - side]
+        if x.dependence is None:
+            return None
+        own, size = grouped(numbers(x.type.shape), side), equation.outputs[0].type.size
+        batches, free, _ = own.shape
+        # With the free axis of x in the middle, whichever side it is on.
+        results = np.arange(size).reshape(batches, -1, free).swapaxes(1, 2) if side else None
+        results = np.arange(size).reshape(batches, free, -1) if results is None else results
+        weights = other.known()
+        if weights is not None and not weights.all():
+            batch, column, term = np.nonzero(grouped(weights, 1 - side))
+            _check_size(len(batch) * free)
+            return linked(x.dependence, results[batch, :, column], own[batch, :, term], size)
+        sums = linked(x.dependence, numbers((batches, free, 1)), own, batches * free)
+        rows = np.empty(size, int)
+        rows[results] = numbers((batches, free, 1))
+        return picked(sums, rows)
+
+    return union([through(0), through(1)])
+
+
+def _correlate(equation: Equation, x: Operand, kernel: Operand) -> Dependence:
+    type, batch = equation.outputs[0].type, equation.params["batch"]
+    axes, weights = tuple(range(batch, type.ndim)), kernel.known()
+    taps = np.ones(kernel.type.shape[batch:], bool)
+    taps = taps if weights is None else weights.any(tuple(range(batch)))
+    windows = np.lib.stride_tricks.sliding_window_view(numbers(x.type.shape), taps.shape, axes)  # type: ignore[call-overload]
+    _check_size(type.size * int(taps.sum()))
+    sliding = linked(x.dependence, numbers(type.shape)[..., None], windows[..., taps], type.size)
+    return union([sliding, *everything([kernel], [type], batch)])
+
+
+def _matrix_map(equation: Equation, *operands: Operand) -> Dependence:
+    type = equation.outputs[0].type
+    batch = max(type.ndim - 2, 0)
+    separate = all(x.type.shape[:batch] == type.shape[:batch] for x in operands)
+    return everything(operands, [type], batch if separate else 0)[0]
+
+
+_RULES: dict[type | str, Callable[..., Dependence]] = {
+    View: _view,
+    Elementwise: _elementwise,
+    Reduction: _reduction,
+    LinearInFirst: _matrix_map,
+    "select": _select,
+    "stop_gradient": _elementwise,
+    "gather": _gather,
+    "scatter": _scatter,
+    "dot": _dot,
+    "correlate": _correlate,
+    "cumulative": _running,
+    "recurrence": _running,
+    "fft": _along_axis,
+    "rfft": _along_axis,
+    "irfft": _along_axis,
+}
+
+
+def rule_for(equation: Equation) -> Callable[..., Dependence] | None:
+    """The rule for its primitive's name, or else for the nearest of its classes that has one."""
+    keys: list[type | str] = [equation.primitive.name, *type(equation.primitive).__mro__]
+    return next((_RULES[key] for key in keys if key in _RULES), None)

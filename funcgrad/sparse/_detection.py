@@ -1,0 +1,294 @@
+"""Finds the pattern of a Jacobian, by following dependence through the program of its jvp.
+
+That program, rather than the function's own, is the one whose results are the Jacobian's
+columns, so custom rules and `stop_gradient` need no special care.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.program import Atom, Equation, Literal, Program
+from funcgrad.core.pruning import fixpoint, presence, present, without_dead_code
+from funcgrad.core.source import replayed_source
+from funcgrad.core.staging import stage_closed
+from funcgrad.core.trace import EVALUATION, BatchAxis, under
+from funcgrad.core.types import ArrayType, NDArray
+from funcgrad.sparse._dependence import (
+    Dependence,
+    Operand,
+    everything,
+    linked,
+    picked,
+    pooled,
+    rule_for,
+    union,
+)
+from funcgrad.sparse._pattern import Pattern
+from funcgrad.transforms.batching import call_batched
+from funcgrad.transforms.calls import Call
+from funcgrad.transforms.control.branch import branch
+from funcgrad.transforms.control.loop import STEP, Loop, Parts, parts_of
+from funcgrad.transforms.control.scan import scan
+from funcgrad.transforms.transposition import dependent_results
+
+# A scan is followed step by step if that takes no more than this many equations.
+_MOST_FOLLOWED_EQUATIONS = 50_000
+
+
+def detect(program: Program) -> Pattern:
+    """Where its only result, a vector, can depend on its last input, another."""
+    *others, tangent = program.input_types
+    seed = Operand(tangent, _identity(tangent.size))
+    with under(EVALUATION):
+        (result,) = _follow(program, [*(Operand(type, None) for type in others), seed])
+    shape = result.type.size, tangent.size
+    return Pattern.of(shape if result.dependence is None else result.dependence)
+
+
+def _identity(size: int) -> Dependence:
+    return scipy.sparse.eye_array(size, dtype=bool, format="csr")
+
+
+class _Constants:
+    """The values in a program that are the same for every input, computed when they are needed."""
+
+    def __init__(self, program: Program, inputs: Sequence[Operand]):
+        self._inputs = {v: x.known for v, x in zip(program.inputs, inputs, strict=True)}
+        self._producers = {v: each for each in program.equations for v in each.outputs}
+        self._values: dict[Atom, NDArray | None] = {}
+
+    def value(self, wanted: Atom) -> NDArray | None:
+        # An explicit stack, since a chain of equations can be as long as the program.
+        waiting = [wanted]
+        while waiting:
+            atom = waiting.pop()
+            if isinstance(atom, Literal):
+                self._values[atom] = atom.value
+            elif atom in self._inputs:
+                self._values[atom] = self._inputs[atom]()
+            elif atom not in self._values:
+                equation = self._producers[atom]
+                if missing := [each for each in equation.inputs if each not in self._values]:
+                    waiting += [atom, *missing]
+                else:
+                    self._values.update(zip(equation.outputs, self._run(equation), strict=True))
+        return self._values[wanted]
+
+    def _run(self, equation: Equation) -> list[Any]:
+        primitive, values = equation.primitive, [self._values[atom] for atom in equation.inputs]
+        unknown = [None] * len(equation.outputs)
+        if not all(presence(values)) or equation.effects or primitive.axis_names(equation.params):
+            return unknown
+        if any(isinstance(each.primitive, Loop) for each in _nested(equation)):
+            # It may be in a branch that is never taken, and never end.
+            return unknown
+        try:
+            results = primitive.bind_all(*map(Concrete, present(values)), **equation.params)
+        except IndexError:
+            return unknown
+        return [result._value for result in results]
+
+
+def _nested(equation: Equation) -> list[Equation]:
+    inner = (each for program in equation.programs for each in program.all_equations())
+    return [each for each in (equation, *inner) if each.primitive is not scan]
+
+
+def _follow(program: Program, inputs: Sequence[Operand]) -> list[Operand]:
+    constants = _Constants(program, inputs)
+    found: dict[Atom, Dependence] = {
+        variable: x.dependence for variable, x in zip(program.inputs, inputs, strict=True)
+    }
+
+    def read(atom: Atom) -> Operand:
+        dependence = found.get(atom) if atom.type.size else None
+        return Operand(atom.type, dependence, functools.partial(constants.value, atom))
+
+    token = replayed_source.set(None)
+    try:
+        for equation, dying in zip(program.equations, program._last_uses, strict=True):
+            replayed_source.set(equation.source)
+            operands = [read(atom) for atom in equation.inputs]
+            if any(_depends(operands)) and any(each.type.size for each in equation.outputs):
+                found.update(zip(equation.outputs, _results(equation, operands), strict=True))
+            for variable in dying:
+                found.pop(variable, None)
+    finally:
+        replayed_source.reset(token)
+    return [read(atom) for atom in program.outputs]
+
+
+def _dependences(operands: Sequence[Operand]) -> list[Dependence]:
+    return [operand.dependence for operand in operands]
+
+
+def _depends(operands: Sequence[Operand]) -> tuple[bool, ...]:
+    return presence(_dependences(operands))
+
+
+def _results(equation: Equation, operands: Sequence[Operand]) -> list[Dependence]:
+    primitive, types = equation.primitive, [variable.type for variable in equation.outputs]
+    if (rule := rule_for(equation)) is not None:
+        return [rule(equation, *operands)]
+    if primitive.name == "barrier":
+        return _dependences(operands)
+    if primitive.name == "linear_solve":
+        count = equation.params["constants"]
+        separate = not any(_depends(operands[:count]))
+        return everything(operands, types, equation.params["system"].batch_axes * separate)
+    if primitive is branch:
+        cases = [_dependences(_follow(program, operands)) for program in equation.programs]
+        return list(map(union, zip(*cases, everything(operands[:1], types), strict=True)))
+    if isinstance(primitive, Loop):
+        return _loop(equation, parts_of(operands, equation.params))
+    body = equation.programs[0] if isinstance(primitive, Call) else _expansion(equation)
+    return everything(operands, types) if body is None else _dependences(_follow(body, operands))
+
+
+def _expansion(equation: Equation) -> Program | None:
+    """The equation in terms of other primitives, if its own is so defined."""
+
+    def expanded(*operands: Array) -> list[Array]:
+        results = equation.primitive.expand(*operands, **equation.params)
+        return [] if results is None else equation.primitive.listed(results)
+
+    program = stage_closed(expanded, [atom.type for atom in equation.inputs])
+    defined = program.outputs and all(e.primitive is not equation.primitive for e in program.equations)
+    return without_dead_code(program) if defined else None
+
+
+def _loop(equation: Equation, operands: Parts[Operand]) -> list[Dependence]:
+    (body,), params = equation.programs, equation.params
+    if equation.primitive is not scan:
+        return _dependences(_settled(body, operands)[: params["carries"]])
+    flags = parts_of(_depends(operands.flat()), params)
+    carried = fixpoint(flags.carry, lambda c: dependent_results(body, flags.flat(c))[: len(c)])
+    short = params["length"] * sum(1 for _ in body.all_equations()) <= _MOST_FOLLOWED_EQUATIONS
+    if not any(carried) and not (carried and short):
+        return [None] * len(carried) + _side_by_side(equation, operands)
+    if short:
+        return _step_by_step(equation, operands)
+    rows = [_any_row(sequence) for sequence in operands.sequences]
+    results = _dependences(_settled(body, operands._replace(sequences=rows)))
+    stacks = zip(results[len(carried) :], body.output_types[len(carried) :], strict=True)
+    return results[: len(carried)] + [_repeated(x, type, params["length"]) for x, type in stacks]
+
+
+def _any_row(sequence: Operand) -> Operand:
+    return Operand(sequence.type.row(), pooled(sequence, (0,)))
+
+
+def _repeated(dependence: Dependence, type: ArrayType, count: int) -> Dependence:
+    return picked(dependence, np.tile(np.arange(type.size), count))
+
+
+def _settled(body: Program, operands: Parts[Operand]) -> list[Operand]:
+    """The body's results after any number of steps, with the carry's dependence at its widest."""
+    carry = [Operand(x.type, x.dependence) for x in operands.carry]
+    while True:
+        results = _follow(body, operands._replace(control=Operand(STEP, None)).flat(carry))
+        pairs = zip(carry, results, strict=False)
+        wider = [Operand(old.type, union([old.dependence, new.dependence])) for old, new in pairs]
+        if list(map(_entries, wider)) == list(map(_entries, carry)):
+            return wider + results[len(carry) :]
+        carry = wider
+
+
+def _entries(x: Operand) -> int:
+    return 0 if x.dependence is None else x.dependence.nnz
+
+
+def _constant(type: ArrayType, dependence: Dependence, value: NDArray | None) -> Operand:
+    return Operand(type, dependence, lambda: value)
+
+
+def _step_by_step(equation: Equation, operands: Parts[Operand]) -> list[Dependence]:
+    (body,), params, carry = equation.programs, equation.params, operands.carry
+    width = present(_dependences(operands.flat()))[0].shape[1]
+    steps: dict[int, list[Dependence]] = {}
+    for step in range(params["length"])[:: -1 if params["reverse"] else 1]:
+        rows = [_row(sequence, step) for sequence in operands.sequences]
+        number = _constant(STEP, None, np.array(step))
+        results = _follow(body, [number, *operands.constants, *carry, *rows])
+        # Only integers can become indices. Computing them now keeps the steps from nesting.
+        carry = [
+            _constant(x.type, x.dependence, x.known() if x.type.dtype.kind in "iub" else None)
+            for x in results[: len(carry)]
+        ]
+        steps[step] = [_or_empty(x, width) for x in results[len(carry) :]]
+    columns = zip(*(steps[step] for step in sorted(steps)), strict=True)
+    stacks = [scipy.sparse.vstack(column, "csr") for column in columns]
+    return _dependences(carry) + (stacks or [None] * (len(body.outputs) - len(carry)))
+
+
+def _row(sequence: Operand, step: int) -> Operand:
+    type, whole = sequence.type.row(), sequence.dependence
+
+    def known() -> NDArray | None:
+        values = sequence.known()
+        return None if values is None else values[step, ...]
+
+    part = None if whole is None else whole[step * type.size : (step + 1) * type.size]
+    return Operand(type, part, known)
+
+
+def _or_empty(x: Operand, width: int) -> Dependence:
+    empty = x.dependence is None
+    return scipy.sparse.csr_array((x.type.size, width), dtype=bool) if empty else x.dependence
+
+
+def _side_by_side(equation: Equation, operands: Parts[Operand]) -> list[Dependence]:
+    """The stacked results of a scan whose steps pass no dependence to each other."""
+    (body,), length = equation.programs, equation.params["length"]
+    if len(body.equations) == 1 and body.equations[0].programs:
+        # This is how vmap maps a loop or a branch, so batching it would give the same again.
+        return _by_common_pattern(body, length, operands)
+    steps = _constant(STEP.stacked(length), None, np.arange(length))
+    carry = [Operand(x.type.stacked(length), None) for x in operands.carry]
+    inputs = operands._replace(control=steps).flat(carry)
+    batched = Parts(True, *([flag] * len(part) for flag, part in zip((False, True, True), operands[1:], strict=True))).flat()
+    axis, wanted = BatchAxis(None, length), (True,) * len(body.outputs)
+    program = stage_closed(
+        lambda *values: call_batched(body, axis, values, batched, wanted), [x.type for x in inputs]
+    )
+    return _dependences(_follow(program, inputs)[len(carry) :])
+
+
+def _by_common_pattern(body: Program, length: int, operands: Parts[Operand]) -> list[Dependence]:
+    """Find how one step depends on its own inputs, and apply that to every step."""
+    shared = [x for x in operands.constants if x.dependence is not None]
+    stacked = [x for x in operands.sequences if x.dependence is not None]
+    sizes = [x.type.size for x in shared] + [x.type.row().size for x in stacked]
+    ends = np.cumsum([0, *sizes])
+    spans = list(map(slice, ends[:-1], ends[1:]))
+    identity = _identity(ends[-1])
+    seeds = (identity[span] for span in spans)
+
+    def local(x: Operand) -> Operand:
+        return x if x.dependence is None else Operand(x.type, next(seeds))
+
+    constants = [local(x) for x in operands.constants]
+    carry = [Operand(x.type, None) for x in operands.carry]
+    rows = [local(Operand(x.type.row(), x.dependence)) for x in operands.sequences]
+    results = _follow(body, [Operand(STEP, None), *constants, *carry, *rows])[len(carry) :]
+
+    def stack(result: Operand) -> Dependence:
+        if result.dependence is None:
+            return None
+        parts = []
+        for position, (x, span) in enumerate(zip(shared + stacked, spans, strict=True)):
+            targets, sources = result.dependence[:, span].nonzero()
+            stride = span.stop - span.start if position >= len(shared) else 0
+            step, size = np.arange(length)[:, None], result.type.size
+            links = step * size + targets, step * stride + sources
+            parts.append(linked(x.dependence, *links, length * size))
+        return union(parts)
+
+    return list(map(stack, results))

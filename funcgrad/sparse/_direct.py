@@ -1,0 +1,165 @@
+"""Direct solution of sparse linear systems."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.trace import BatchAxis, Primitive
+from funcgrad.core.types import FLOAT64, INT64, ArrayType, NDArray, is_inexact
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.statements import Call
+from funcgrad.loopir.symbols import address_of, register_library
+from funcgrad.loopir.values import Value
+from funcgrad.sparse._csr import CSR, as_csr, values_of, with_pattern
+from funcgrad.sparse._pattern import Pattern
+from funcgrad.sparse._plan import SOLVE_VECTORS, plan_for
+from funcgrad.transforms.batching import Batches
+from funcgrad.transforms.control.scan import map_examples
+from funcgrad.transforms.linear_solve import Map, System, linear_solve
+from funcgrad.transforms.vmap import vmap
+
+
+class _Routine(Primitive):
+    """Calls `symbol` with the addresses of its operands, its `results` and a `workspace`."""
+
+    multiple_results = True
+
+    def infer(self, *types: ArrayType, results: Sequence[ArrayType], **params: Any) -> Any:
+        return results
+
+    def evaluate(self, *values: NDArray, symbol: str, results: Any, workspace: Any) -> Any:
+        outputs = [np.empty(*type) for type in (*results, workspace)]
+        arrays = [*map(np.ascontiguousarray, values), *outputs]
+        routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))(address_of(symbol))
+        routine(*(array.ctypes.data for array in arrays))
+        return outputs[:-1]
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, **params: Any) -> Batches:
+        return map_examples(lambda *xs: self.bind_all(*xs, **params), axis, operands, batched)
+
+    def lower(self, builder: Builder, types: Any, *operands: Value, **params: Any) -> list[Any]:
+        outputs = [builder.allocate(type) for type in (*types, params["workspace"])]
+        inputs = [builder.contiguous(operand).pointer() for operand in operands]
+        builder.emit(Call(params["symbol"], [*inputs, *(each.pointer("w") for each in outputs)]))
+        return outputs[:-1]
+
+
+def _routine_address(name: str) -> int:
+    # Imported late, because starting Numba takes longer than compiling most programs.
+    return int(importlib.import_module("funcgrad.sparse._multifrontal").compiled(name).address)
+
+
+register_library("sparse", _routine_address)
+_routine = _Routine("sparse_routine")
+
+
+class LU:
+    """What `factor` returns: a pytree whose shapes depend only on the matrix's pattern."""
+
+    __slots__ = ("_factors", "_matrix", "_pivots")
+
+    def __init__(self, matrix: CSR, factors: Array, pivots: Array):
+        self._matrix, self._factors, self._pivots = matrix, factors, pivots
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._matrix.shape
+
+    def solve(self, b: Any, trans: str = "N") -> Array:
+        """Solve for a vector, or for each column of a matrix.
+
+        `trans` is "T" for the transposed system, and "H" for the conjugate transpose.
+        """
+        if trans not in ("N", "T", "H"):
+            raise ArgumentError(f"trans must be 'N', 'T' or 'H', not {trans!r}.")
+        b, data = fnp.asarray(b), values_of(self._matrix)
+        if b.ndim not in (1, 2) or b.shape[0] != self.shape[0]:
+            raise ShapeError(
+                f"The matrix has shape {self.shape}, but b has shape {b.shape}.",
+                fix="Pass a vector or a matrix with as many rows. Flatten a field with b.ravel().",
+            )
+        dtype = fnp.result_type(data, b)
+        if not b.size:
+            return b.astype(dtype)
+        if b.ndim == 2:
+            return vmap(lambda column: self.solve(column, trans), 1, 1)(b)
+        if trans == "H":
+            return fnp.conj(self.solve(fnp.conj(b), "T"))
+        if b.dtype.kind == "c" and data.dtype.kind != "c":
+            return ops.make_complex(self.solve(b.real, trans), self.solve(b.imag, trans)).astype(dtype)
+        system, precise = _system(self._matrix._pattern), self._factors.dtype
+        constants = [ops.as_dtype(data, precise), ops.as_array(self._factors), ops.as_array(self._pivots)]
+        system = system if trans == "N" else system.transposed()
+        return linear_solve(system, constants, [ops.as_dtype(b, precise)])[0].astype(dtype)
+
+    def __repr__(self) -> str:
+        return f"LU({self._matrix!r})"
+
+
+tree.register_pytree_node(
+    LU, lambda lu: ((lu._matrix, lu._factors, lu._pivots), None), lambda _, parts: LU(*parts)
+)
+
+
+def _system(pattern: Pattern) -> System:
+    """Its constants are the values, the factors and the pivots."""
+    table = Concrete(plan_for(pattern).table)
+
+    def solver(transposed: int) -> Map:
+        def substitute(constants: Sequence[Array], vector: Sequence[Array]) -> list[Array]:
+            (b,) = vector
+            return _routine.bind_all(
+                table,
+                *constants,
+                b,
+                Concrete(np.array([transposed], INT64)),
+                symbol=f"sparse.solve_{b.dtype}",
+                results=(b.type,),
+                workspace=ArrayType((SOLVE_VECTORS * b.size,), b.dtype),
+            )
+
+        return substitute
+
+    def multiply(constants: Sequence[Array], vector: Sequence[Array]) -> list[Array]:
+        return [with_pattern(pattern, constants[0]) @ vector[0]]
+
+    return System(multiply, solver(0), solver(1))
+
+
+def factor(A: Any) -> LU:
+    """The LU factorisation of a square sparse matrix, whose `solve(b)` can be called often."""
+    matrix = as_csr(A)
+    data, n = values_of(matrix), matrix.shape[0]
+    if matrix.shape != (n, n):
+        raise ShapeError(
+            f"Only a square matrix can be factored, but this one has shape {matrix.shape}.",
+            fix="For least squares, solve the normal equations (A.T @ A) x = A.T @ b.",
+        )
+    matrix = matrix.with_data(data if is_inexact(data.dtype) else data.astype(FLOAT64))
+    dtype = np.result_type(data.dtype, FLOAT64)
+    if not n:
+        return LU(matrix, fnp.zeros(0, dtype), fnp.zeros(0, INT64))
+    plan = plan_for(matrix._pattern)
+    factors, pivots = _routine.bind_all(
+        Concrete(plan.table),
+        ops.stop_gradient.bind(ops.as_dtype(data, dtype)),
+        symbol=f"sparse.factor_{dtype}",
+        results=(ArrayType((plan.factor_size,), dtype), ArrayType((n + 1,), INT64)),
+        workspace=ArrayType((plan.workspace_size,), dtype),
+    )
+    return LU(matrix, factors, pivots)
+
+
+def solve(A: Any, b: Any) -> Array:
+    """The solution of `A @ x = b`, or NaN if A is singular. Derivatives reuse the factors."""
+    return factor(A).solve(b)
