@@ -66,6 +66,7 @@ _SUBMODULES = (
     "pde",
     "random",
     "scipy",
+    "sparse",
     "test_util",
     "tree",
     "tree_util",

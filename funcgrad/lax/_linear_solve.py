@@ -26,7 +26,9 @@ class Space:
         self.constants: list[Array] = []
         for leaf in self.b:
             if not is_inexact(leaf.dtype):
-                raise DTypeError(f"b must hold floats, not {leaf.type}.", fix="Use b.astype(float).")
+                raise DTypeError(
+                    f"b must hold floats, not {leaf.type}.", fix="Use b.astype(float)."
+                )
 
     def leaves(self, vector: PyTree, name: str) -> list[Array]:
         """The leaves of what the user's function `name` returned, which must be like `b`."""

@@ -4,7 +4,7 @@ from typing import Any as _Any
 
 from funcgrad.core.lazy import submodule as _submodule
 
-__all__ = ["fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "special", "stats"]
+__all__ = ["fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "sparse", "special", "stats"]
 
 
 def __getattr__(name: str) -> _Any:

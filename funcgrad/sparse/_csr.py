@@ -233,7 +233,9 @@ def as_csr(matrix: Any) -> CSR:
         return CSR.from_scipy(matrix)
     dense = _known(fnp.asarray(matrix) if isinstance(matrix, list) else matrix, "The zeros")
     if dense.ndim != 2:
-        raise ShapeError(f"A matrix is needed, not a {type(matrix).__name__} of shape {dense.shape}.")
+        raise ShapeError(
+            f"A matrix is needed, not a {type(matrix).__name__} of shape {dense.shape}."
+        )
     return CSR.from_scipy(scipy.sparse.csr_array(dense))
 
 
@@ -331,7 +333,9 @@ def diags(diagonals: Any, offsets: Any = 0, shape: Sequence[int] | None = None) 
     rows = [np.arange(max(-offset, 0), min(height, width - offset)) for offset in offsets]
     for vector, row, offset in zip(vectors, rows, offsets, strict=True):
         if vector.shape not in ((1,), row.shape):
-            raise ShapeError(f"Diagonal {offset} has {row.size} elements, not shape {vector.shape}.")
+            raise ShapeError(
+                f"Diagonal {offset} has {row.size} elements, not shape {vector.shape}."
+            )
     columns = np.concatenate(list(map(np.add, rows, offsets)))
     values = fnp.concatenate(list(map(fnp.broadcast_to, vectors, map(np.shape, rows))))
     return CSR.from_triplets(np.concatenate(rows), columns, values, (height, width))

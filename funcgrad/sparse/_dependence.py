@@ -80,7 +80,9 @@ def linked(dependence: Dependence, targets: NDArray, sources: NDArray, size: int
     valid = (targets >= 0) & (sources >= 0)
     pairs = targets[valid], sources[valid]
     _check_size(min(int(np.diff(dependence.indptr)[pairs[1]].sum()), size * dependence.shape[1]))
-    links = scipy.sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (size, dependence.shape[0]))
+    links = scipy.sparse.csr_array(
+        (np.ones(len(pairs[0]), bool), pairs), (size, dependence.shape[0])
+    )
     return links @ dependence
 
 

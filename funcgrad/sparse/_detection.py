@@ -160,7 +160,9 @@ def _expansion(equation: Equation) -> Program | None:
         return [] if results is None else equation.primitive.listed(results)
 
     program = stage_closed(expanded, [atom.type for atom in equation.inputs])
-    defined = program.outputs and all(e.primitive is not equation.primitive for e in program.equations)
+    defined = program.outputs and all(
+        e.primitive is not equation.primitive for e in program.equations
+    )
     return without_dead_code(program) if defined else None
 
 
@@ -253,7 +255,10 @@ def _side_by_side(equation: Equation, operands: Parts[Operand]) -> list[Dependen
     steps = _constant(STEP.stacked(length), None, np.arange(length))
     carry = [Operand(x.type.stacked(length), None) for x in operands.carry]
     inputs = operands._replace(control=steps).flat(carry)
-    batched = Parts(True, *([flag] * len(part) for flag, part in zip((False, True, True), operands[1:], strict=True))).flat()
+    batched = Parts(
+        True,
+        *([flag] * len(part) for flag, part in zip((False, True, True), operands[1:], strict=True)),
+    ).flat()
     axis, wanted = BatchAxis(None, length), (True,) * len(body.outputs)
     program = stage_closed(
         lambda *values: call_batched(body, axis, values, batched, wanted), [x.type for x in inputs]

@@ -96,9 +96,15 @@ class LU:
         if trans == "H":
             return fnp.conj(self.solve(fnp.conj(b), "T"))
         if b.dtype.kind == "c" and data.dtype.kind != "c":
-            return ops.make_complex(self.solve(b.real, trans), self.solve(b.imag, trans)).astype(dtype)
+            return ops.make_complex(self.solve(b.real, trans), self.solve(b.imag, trans)).astype(
+                dtype
+            )
         system, precise = _system(self._matrix._pattern), self._factors.dtype
-        constants = [ops.as_dtype(data, precise), ops.as_array(self._factors), ops.as_array(self._pivots)]
+        constants = [
+            ops.as_dtype(data, precise),
+            ops.as_array(self._factors),
+            ops.as_array(self._pivots),
+        ]
         system = system if trans == "N" else system.transposed()
         return linear_solve(system, constants, [ops.as_dtype(b, precise)])[0].astype(dtype)
 

@@ -178,7 +178,7 @@ def _update_border(record: Any, factors: Any, update: Any) -> None:
     shapes = reference(np.uint8(ord("N"))), reference(np.uint8(ord("T"))), size, size, depth
     # The real routine reads just the real part of each coefficient.
     product = reference(-1 + 0j), address(right), reference(np.int32(length)), address(lower), size
-    arguments = shapes + product + (reference(1 + 0j), address(update), size)  # noqa: RUF005
+    arguments = shapes + product + (reference(1 + 0j), address(update), size)
     if is_complex(factors):
         _zgemm(*arguments)
     else:
@@ -255,7 +255,11 @@ def _backward_error(
     plan: Any, data: Any, b: Any, x: Any, residual: Any, floor: float, transposed: bool
 ) -> float:
     """The largest |b - A x| / (|b| + |A| max(|x|, floor)) (Oettli and Prager, 1964)."""
-    n, indptr, indices = plan[layout.UNKNOWNS], _list(plan, layout.INDPTR), _list(plan, layout.INDICES)
+    n, indptr, indices = (
+        plan[layout.UNKNOWNS],
+        _list(plan, layout.INDPTR),
+        _list(plan, layout.INDICES),
+    )
     bounds = advance(residual, n)
     for i in range(n):
         residual[i], bounds[i] = b[i], _size(b[i]) + _TINY / _ACCEPTED_ERROR
@@ -332,11 +336,16 @@ def _solve(
         finite &= _size(b[i]) < math.inf
     if finite:
         indptr, indices = address(_list(plan, layout.INDPTR)), address(_list(plan, layout.INDICES))
-        _pivoted(n, is_complex(x), transposed, indptr, indices, address(data), address(b), address(x))
+        _pivoted(
+            n, is_complex(x), transposed, indptr, indices, address(data), address(b), address(x)
+        )
 
 
 # Each routine, and whether each argument points to integers (i) or to the matrix's dtype (n).
-_ROUTINES: dict[str, tuple[Any, str]] = {"factor": (_factor, "innin"), "solve": (_solve, "innininn")}
+_ROUTINES: dict[str, tuple[Any, str]] = {
+    "factor": (_factor, "innin"),
+    "solve": (_solve, "innininn"),
+}
 
 
 @functools.cache

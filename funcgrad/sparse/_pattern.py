@@ -34,7 +34,9 @@ class Pattern:
         return Pattern(matrix.indptr, matrix.indices, matrix.shape)
 
     @staticmethod
-    def assembled(rows: NDArray, columns: NDArray, shape: tuple[int, int]) -> tuple[Pattern, NDArray]:
+    def assembled(
+        rows: NDArray, columns: NDArray, shape: tuple[int, int]
+    ) -> tuple[Pattern, NDArray]:
         """The pattern with these positions, and the entry that each position is."""
         keys, entries = np.unique(rows.astype(INT64) * shape[1] + columns, return_inverse=True)
         indptr = np.searchsorted(keys, np.arange(shape[0] + 1) * shape[1])

@@ -24,7 +24,10 @@ def _factored(indptr: bytes, indices: bytes, data: bytes, dtype: DType) -> Any:
     """The factors, or None if the matrix is singular. The cache serves repeated solves."""
     parts = np.frombuffer(data, dtype), np.frombuffer(indices, INT64), np.frombuffer(indptr, INT64)
     matrix = scipy.sparse.csr_array(parts, (len(parts[2]) - 1,) * 2).tocsc()
-    if not np.isfinite(matrix.data).all() or scipy.sparse.csgraph.structural_rank(matrix) < len(parts[2]) - 1:
+    if (
+        not np.isfinite(matrix.data).all()
+        or scipy.sparse.csgraph.structural_rank(matrix) < len(parts[2]) - 1
+    ):
         return None
     try:
         return scipy.sparse.linalg.splu(matrix)

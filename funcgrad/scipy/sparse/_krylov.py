@@ -54,7 +54,9 @@ def solve(
     scale = fnp.ldexp(fnp.ones_like(largest), fnp.frexp(largest)[1] - 1)
     tolerance = fnp.maximum(rtol * _norm(b / scale), atol / scale)
     start = None if guess is None else fnp.where(largest == 0, 0, guess / scale)
-    x, info = _iterate(method, Problem(multiply, precondition, tolerance, maxiter), b / scale, start)
+    x, info = _iterate(
+        method, Problem(multiply, precondition, tolerance, maxiter), b / scale, start
+    )
     return fnp.where(fnp.isfinite(largest), x * scale, fnp.nan), info
 
 
@@ -72,7 +74,9 @@ def _iterate(method: Method, problem: Problem, b: Array, start: Array | None) ->
     x, residual = (fnp.zeros_like(b), b) if start is None else (start, b - problem.multiply(start))
     x, residual, used, _ = lax.while_loop(goes_on, restart, (x, residual, 0, True))
     size = _norm(residual)
-    failure = fnp.where(fnp.isfinite(size) & (used >= problem.budget), fnp.maximum(used, 1), BREAKDOWN)
+    failure = fnp.where(
+        fnp.isfinite(size) & (used >= problem.budget), fnp.maximum(used, 1), BREAKDOWN
+    )
     return x, fnp.where(fnp.isfinite(size) & (size <= problem.tolerance), 0, failure)
 
 

@@ -158,7 +158,9 @@ class _Vectors:
         self.like = tree.tree_map(lambda x: fnp.asarray(x, fnp.result_type(x, 1.0)), b)
         image = eval_shape(multiply, self.like)
         self._check(image, "the result of A")
-        self.like = tree.tree_map(lambda x, y: x.astype(np.result_type(x.dtype, y.dtype)), self.like, image)
+        self.like = tree.tree_map(
+            lambda x, y: x.astype(np.result_type(x.dtype, y.dtype)), self.like, image
+        )
         self.b, self.unravel = ravel_pytree(self.like)
 
     def _check(self, vector: PyTree, name: str) -> None:
@@ -194,7 +196,9 @@ def _solve(
     vectors = _Vectors(b, function)
     space = Space(vectors.b)
     multiply = vectors.operator(space, function, "A")
-    precondition = vectors.operator(space, (lambda x: x) if M is None else _as_function(M, "M"), "M")
+    precondition = vectors.operator(
+        space, (lambda x: x) if M is None else _as_function(M, "M"), "M"
+    )
     rtol, atol, maxiter = limits
     # Derivatives solve for other vectors, on another scale, so they take only a relative tolerance.
     reached = fnp.fmin(atol / fnp.linalg.norm(stop_gradient(vectors.b)), _DEFAULT_RTOL)
@@ -239,4 +243,6 @@ def _differentiable_if(x: Array, solved: Array) -> Array:
 @_differentiable_if.defjvp
 def _nan_unless_solved(primals: Any, tangents: Any) -> tuple[Array, Array]:
     x, solved = primals
-    return _differentiable_if(x, solved), tangents[0] * fnp.where(solved, 1, fnp.nan).astype(x.dtype)
+    return _differentiable_if(x, solved), tangents[0] * fnp.where(solved, 1, fnp.nan).astype(
+        x.dtype
+    )
