@@ -1,0 +1,223 @@
+"""One step of the adaptive loop that all methods share, and the state that it starts from."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from funcgrad import Array, lax, tree
+from funcgrad import numpy as fnp
+from funcgrad.diffeq._events import Occurrences, Outcome, Watch, handle_events
+from funcgrad.diffeq._mass import consistent_state
+from funcgrad.diffeq._probes import HIGHEST_ORDER, Prober, steered
+from funcgrad.diffeq._problem import Inputs, Problem, System, rms
+from funcgrad.diffeq._solution import Status
+from funcgrad.diffeq._stepper import Point, Step, Stepper, work
+
+_TIME_EPSILON = float(np.finfo(float).eps)
+# Below this share of the time a step is accepted whatever the probes say, so that a derivative
+# which does not exist cannot make the solve fail.
+_SHORTEST_PROBED_STEP = 1e-12
+
+
+class Control(NamedTuple):
+    """The part of the solver's state that has no derivative."""
+
+    status: Array
+    # The length of the next attempt.
+    h: Array
+    was_rejected: Array
+    attempts: Array
+    work: Array
+    memory: Any
+    watch: Watch
+    probes: list[Point]
+
+
+class Advance(NamedTuple):
+    """What an attempt did. If it was rejected, `point` is the one that it started from."""
+
+    point: Point
+    # The end of the step as it was taken, before an event cut it short.
+    t_step: Array
+    polynomial: Array
+    occurrences: Occurrences | None
+
+
+class Choice(NamedTuple):
+    """What an attempt is given, besides its point and the inputs."""
+
+    h: Array
+    is_last: Array
+    dense: Array | None
+    memory: Any
+    watch: Watch
+
+
+class Decisions(NamedTuple):
+    control: Control
+    accepted: Array
+    fired: Array | None
+    choice: Choice
+
+
+def _where(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    return tree.map(lambda a, b: fnp.where(condition, a, b), chosen, otherwise)
+
+
+class Loop(NamedTuple):
+    problem: Problem
+    stepper: Stepper
+
+    def start(self, inputs: Inputs) -> tuple[Point, Control]:
+        def replay(_: Any, __: Any, inputs: Inputs) -> Point:
+            return self._first_point((), inputs)[0]
+
+        return steered(self._decide_start, replay, (), (), inputs)
+
+    def _first_point(self, _: Any, inputs: Inputs) -> tuple[Point, Array]:
+        system = System(self.problem, inputs)
+        y, is_consistent = consistent_state(system)
+        slope = system.slope(inputs.t0, y)
+        return Point(inputs.t0, y, slope, self.stepper.history(system)), is_consistent
+
+    def _decide_start(
+        self, prober: Prober, _: Any, __: Any, inputs: Inputs
+    ) -> tuple[Point, Control]:
+        system = System(self.problem, inputs)
+        (point, is_consistent), *derivatives = prober(self._first_point, (), [(), ()], inputs)
+        probes = [probe for probe, _ in derivatives]
+        probes += [tree.map(fnp.zeros_like, point)] * (HIGHEST_ORDER - prober.order)
+        status = fnp.where(is_consistent, self.stepper.status(system), Status.INCONSISTENT)
+        is_finite = fnp.all(fnp.isfinite(point.y) & fnp.isfinite(point.slope))
+        status = fnp.where(is_finite, status, Status.NOT_FINITE)
+        status = fnp.where(_is_valid(system), status, Status.INVALID_INPUT)
+        h, evaluations = _first_step(system, point, self.stepper.error_order)
+        memory, watch = self.stepper.memory(system), Watch.start(system)
+        counts = fnp.array(0), work(1 + evaluations)
+        return point, Control(status, h, fnp.array(False), *counts, memory, watch, probes)
+
+    def advance(
+        self, point: Point, control: Control, next_output: Array | None, inputs: Inputs
+    ) -> tuple[Advance, Decisions]:
+        """Attempt a step. It is interpolated if it passes `next_output`, or always without one."""
+        return steered(self._decide, self._replay, point, (control, next_output), inputs)
+
+    def _attempt(
+        self, choice: Choice, point: Point, inputs: Inputs
+    ) -> tuple[Advance, Step, Outcome | None]:
+        system = System(self.problem, inputs)
+        t = fnp.where(choice.is_last, inputs.t1, point.t + choice.h)
+        dense = self.problem.interpolates if choice.dense is None else choice.dense
+        step = self.stepper.attempt(system, point, t, choice.memory, dense)
+        if not self.problem.events:
+            return Advance(step.point, t, step.polynomial, None), step, None
+        end, occurrences, outcome = handle_events(system, point, step, choice.watch)
+        return Advance(end, t, step.polynomial, occurrences), step, outcome
+
+    def _replay(self, point: Point, decisions: Decisions, inputs: Inputs) -> Advance:
+        """A rejected attempt may be full of NaN, and must not touch the derivative."""
+        count, (size,), dtype = len(self.problem.events), point.y.shape, point.y.dtype
+        nothing = Occurrences(fnp.zeros(count), fnp.zeros((count, size), dtype)) if count else None
+        idle = Advance(point, point.t, fnp.zeros((self.stepper.degree, size), dtype), nothing)
+        attempt = functools.partial(self._attempt, decisions.choice, point, inputs)
+        return lax.cond(decisions.accepted, lambda: attempt()[0], lambda: idle)
+
+    def _decide(
+        self, prober: Prober, point: Point, given: tuple[Control, Array | None], inputs: Inputs
+    ) -> tuple[Advance, Decisions]:
+        system, (control, next_output) = System(self.problem, inputs), given
+        choice = _choose(system, point.t, control, next_output)
+        attempt = functools.partial(self._attempt, choice)
+        (advance, step, outcome), *derivatives = prober(attempt, point, control.probes, inputs)
+        length = abs(advance.t_step - point.t)
+
+        norms = _norms(system, point, step)
+        for probe, (_, change, _) in zip(control.probes, derivatives, strict=False):
+            counts = length > _SHORTEST_PROBED_STEP * abs(point.t)
+            probed = _norms(system, probe, change, is_probe=True)
+            norms = fnp.where(counts & (probed > norms), probed, norms)
+        error, factor, memory = self.stepper.judge(step.memory, norms)
+        accepted = error <= 1 if system.is_adaptive else fnp.isfinite(error)
+        factor = fnp.where(control.was_rejected, fnp.minimum(factor, 1), factor)
+        h = length * factor if system.is_adaptive else control.h
+
+        status = fnp.where(accepted & choice.is_last, Status.FINISHED, Status.RUNNING)
+        watch, fired = control.watch, None
+        if outcome is not None:
+            fired, jumped = accepted & outcome.fired, accepted & outcome.jumped
+            goes_on = (outcome.status != Status.RUNNING) | (advance.point.t != inputs.t1)
+            status = fnp.where(jumped & goes_on, outcome.status, status)
+            watch = _where(accepted, outcome.watch, watch)
+            memory = self.stepper.restarted(memory, jumped)
+            h = fnp.where(jumped & system.is_adaptive, fnp.minimum(h, length), h)
+        is_stuck = ~accepted & ((h < _shortest_step(system, point.t)) | (not system.is_adaptive))
+        reason = fnp.where(fnp.isnan(error), Status.NOT_FINITE, Status.STEP_TOO_SMALL)
+        status = fnp.where(is_stuck, reason, status)
+        attempts = control.attempts + 1
+        limit = fnp.where(attempts < inputs.max_steps, self.stepper.halt(memory), Status.TOO_MANY_STEPS)
+        status = fnp.where(status == Status.RUNNING, limit, status)
+
+        moved = [change.point for change, _, _ in derivatives]
+        probes = _where(accepted, moved, control.probes[: len(moved)]) + control.probes[len(moved) :]
+        control = Control(
+            status, h, ~accepted, attempts, control.work + step.work, memory, watch, probes
+        )
+        advance = advance._replace(point=_where(accepted, advance.point, point))
+        return advance, Decisions(control, accepted, fired, choice)
+
+
+def _choose(system: System, t: Array, control: Control, next_output: Array | None) -> Choice:
+    inputs, direction = system.inputs, system.direction
+    h = fnp.minimum(fnp.maximum(control.h, _shortest_step(system, t)), inputs.max_step)
+    # Rounding must not leave a sliver after the last of many equal steps.
+    is_last = h * (1 + 1e-7) >= abs(inputs.t1 - t)
+    dense = None if next_output is None else is_last | (direction * (next_output - t) <= 1.001 * h)
+    return Choice(direction * h, is_last, dense, control.memory, control.watch)
+
+
+def _shortest_step(system: System, t: Array) -> Array:
+    return fnp.maximum(10 * _TIME_EPSILON * abs(t) + 1e-300, system.inputs.min_step)
+
+
+def _norms(system: System, start: Point, step: Step, is_probe: bool = False) -> Array:
+    """Each estimate of the error relative to the tolerance, or NaN if the state is not finite."""
+    size = fnp.maximum(abs(start.y), abs(step.point.y))
+    allowed = system.tolerance(size)
+    if is_probe:
+        # A probe can be so large that its rounding errors exceed atol.
+        allowed += float(fnp.finfo(system.dtype).eps) ** (2 / 3) * fnp.max(size)
+    return rms(step.errors / (allowed + 0 * size))
+
+
+def _is_valid(system: System) -> Array:
+    """The checks that could not be made in Python, for arguments that are traced."""
+    inputs = system.inputs
+    steps: Sequence[Array | None] = inputs.first_step, inputs.fixed_step, inputs.max_step
+    conditions = [inputs.rtol >= 0, inputs.atol >= 0, fnp.isfinite(inputs.t0), inputs.t1 == inputs.t1]
+    conditions += [step > 0 for step in steps if step is not None]
+    if inputs.t_eval is not None:
+        times = fnp.concatenate([inputs.t0[None], inputs.t_eval, inputs.t1[None]])
+        conditions.append(system.direction * fnp.diff(times) >= 0)
+    return fnp.all(fnp.stack([fnp.all(condition) for condition in conditions]))
+
+
+def _first_step(system: System, point: Point, order: int) -> tuple[Array, int]:
+    """The first step, and the evaluations spent on it (Hairer, Norsett and Wanner, II.4)."""
+    inputs = system.inputs
+    for given in (inputs.fixed_step, inputs.first_step):
+        if given is not None:
+            return given, 0
+    allowed = system.tolerance(abs(point.y))
+    size, speed = rms(point.y / allowed), rms(point.slope / allowed)
+    trial = fnp.where((size < 1e-5) | ~(speed > 1e-5), 1e-6, 0.01 * size / speed)
+    trial = fnp.minimum(trial, abs(inputs.t1 - inputs.t0))
+    h = system.direction * trial
+    slope = system.slope(point.t + h, point.y + h.astype(system.dtype) * point.slope)
+    largest = fnp.fmax(speed, rms((slope - point.slope) / allowed) / trial)
+    bound = fnp.where(largest > 1e-15, (0.01 / largest) ** (1 / (order + 1)), 1e-6)
+    h = fnp.fmin(100 * trial, bound)
+    return fnp.where(h > 0, h, 1e-6), 1

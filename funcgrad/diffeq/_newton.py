@@ -1,0 +1,82 @@
+"""The simplified Newton iteration of the implicit methods, and the factors that it reuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import funcgrad as fg
+from funcgrad import Array, lax, tree
+from funcgrad import numpy as fnp
+from funcgrad.diffeq._problem import System, rms
+
+# Factors serve until the step has changed by this share, or the iteration slows down.
+_LARGEST_CHANGE_OF_STEP = 0.25
+_MOST_ITERATIONS, _MOST_FOR_FIXED_STEPS = 7, 50
+
+
+class Newton(NamedTuple):
+    """The factors of M - scale J, and how the latest iteration with them went."""
+
+    factors: Any
+    # NaN if the factors are to be renewed.
+    scale: Array
+    is_fresh: Array
+    converged: Array
+    iterations: Array
+
+    @staticmethod
+    def empty(system: System, factor: Callable[[Array, Array, Array], Any]) -> Newton:
+        scale = fnp.full((), fnp.nan, system.dtype)
+        shapes = fg.eval_shape(factor, system.inputs.t0, system.inputs.y0, scale)
+        factors = tree.map(lambda leaf: fnp.zeros(leaf.shape, leaf.dtype), shapes)
+        return Newton(factors, scale, fnp.array(False), fnp.array(True), fnp.array(0))
+
+    def prepared(self, factor: Callable[..., Any], t: Array, y: Array, scale: Array) -> Newton:
+        """Ready for a step, with `factor(t, y, scale)` in place of factors that no longer fit."""
+        t, y, scale = lax.stop_gradient((t, y, scale))
+        fits = abs(scale - self.scale) <= _LARGEST_CHANGE_OF_STEP * abs(self.scale)
+        kept = self.factors, self.scale
+        factors, scale = lax.cond(fits, lambda: kept, lambda: (factor(t, y, scale), scale))
+        return Newton(factors, scale, ~fits, fnp.array(True), fnp.array(0))
+
+    def solved(
+        self, system: System, correction: Callable[[Array], Array], guess: Array, y: Array
+    ) -> tuple[Array, Newton]:
+        """Subtract corrections from the guess until they are small beside the tolerance at y."""
+        guess, y = lax.stop_gradient((guess, y))
+        rtol, rounding = system.inputs.rtol, 10 * float(fnp.finfo(system.dtype).eps)
+        allowed, most = system.tolerance(abs(y)), _MOST_ITERATIONS
+        enough = fnp.maximum(rounding / rtol, fnp.minimum(0.03, fnp.sqrt(rtol)))
+        if not system.is_adaptive:
+            # The tolerances say nothing of a fixed step's accuracy, which may be far higher.
+            allowed, most = abs(y) + system.inputs.atol + fnp.max(abs(y)), _MOST_FOR_FIXED_STEPS
+            enough = fnp.asarray(rounding)
+
+        def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, _, count, previous, x = state
+            change = correction(x)
+            size = rms(change / allowed, None)
+            rate = size / previous
+            converged = (size <= 1e-3 * enough) | ((count > 0) & (rate * size < (1 - rate) * enough))
+            converged |= size * rtol <= rounding * system.is_adaptive * 0.1
+            goes_on = ~converged & (rate < 1) & (count + 1 < most)
+            return goes_on, converged, count + 1, size, x - change
+
+        start = fnp.array(True), fnp.array(False), fnp.array(0), fnp.full((), fnp.inf, y.dtype)
+        _, converged, count, _, x = lax.while_loop(lambda s: s[0], iterate, (*start, guess))
+        is_slow = ~converged | (count > 4) | (not system.is_adaptive)
+        return x, self._replace(
+            scale=fnp.where(is_slow, fnp.nan, self.scale),
+            converged=self.converged & converged,
+            iterations=self.iterations + count,
+        )
+
+    def judged(self, error: Array, factor: Array) -> tuple[Array, Array]:
+        """After a failure, renew the factors, and halve the step if they were new already."""
+        factor = fnp.where((factor >= 1) & (factor < 1.2), 1, factor)
+        retry = fnp.where(self.is_fresh, 0.5, 1).astype(factor.dtype)
+        return fnp.where(self.converged, error, error + fnp.inf), fnp.where(self.converged, factor, retry)
+
+    def forgotten(self, jumped: Array) -> Newton:
+        return self._replace(scale=fnp.where(jumped, fnp.nan, self.scale))

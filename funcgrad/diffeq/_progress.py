@@ -1,0 +1,27 @@
+"""A progress bar on standard error."""
+
+from __future__ import annotations
+
+import sys
+
+import funcgrad as fg
+from funcgrad import Array, lax
+from funcgrad import numpy as fnp
+from funcgrad.core.types import NDArray
+from funcgrad.diffeq._problem import Inputs
+
+_WIDTH = 40
+
+
+def report_progress(inputs: Inputs, before: Array, after: Array, has_ended: Array) -> None:
+    """Python is called only when the bar changes, so at most once for each percent."""
+    t0, t1, before, after = lax.stop_gradient((inputs.t0, inputs.t1, before, after))
+    old, new = (fnp.nan_to_num(100 * (t - t0) / (t1 - t0)).astype(int) for t in (before, after))
+    show = fg.debug.callback
+    lax.cond((new > old) | has_ended, lambda: show(_draw, new, after, has_ended), lambda: None)
+
+
+def _draw(percent: NDArray, t: NDArray, has_ended: NDArray) -> None:
+    bar = "#" * (int(percent) * _WIDTH // 100)
+    line = f"\r[{bar:<{_WIDTH}}] {int(percent):3d}%  t = {float(t):<12.6g}"
+    print(line, end="\n" if has_ended else "", file=sys.stderr, flush=True)

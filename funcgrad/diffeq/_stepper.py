@@ -1,0 +1,122 @@
+"""What the solver's loop asks of a method."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from funcgrad import Array, jvp, lax
+from funcgrad import numpy as fnp
+from funcgrad.diffeq._problem import System
+from funcgrad.diffeq._solution import Status
+
+SAFETY, SMALLEST_FACTOR, LARGEST_FACTOR = 0.9, 0.2, 10.0
+# Far from the stages of every stiff method, where its residual vanishes.
+_CHECKED_FRACTION = 0.4
+
+
+class Point(NamedTuple):
+    """Where a step starts: all that derivatives flow through."""
+
+    t: Array
+    y: Array
+    # f(t, y) at the start of a solve, and later for the methods that use it.
+    slope: Array
+    history: Any = ()
+
+
+class Step(NamedTuple):
+    """An attempt to go from one point to the next."""
+
+    point: Point
+    # A row for each estimate of the local error.
+    errors: Array
+    # A row for each power of the fraction of the step, from the first.
+    polynomial: Array
+    # What the method keeps that has no derivative, such as a factorisation.
+    memory: Any
+    # The numbers of evaluations, Jacobians and factorisations.
+    work: Array
+
+
+class Stepper:
+    # The local error estimate is of the order h ** (error_order + 1).
+    error_order: int
+    # Of the interpolating polynomial.
+    degree: int
+
+    def history(self, system: System) -> Any:
+        return ()
+
+    def memory(self, system: System) -> Any:
+        return ()
+
+    def restarted(self, memory: Any, jumped: Array) -> Any:
+        """The memory, less what no longer holds if the state has jumped."""
+        return memory
+
+    def status(self, system: System) -> Any:
+        """Whether the method can solve this system."""
+        return Status.RUNNING
+
+    def halt(self, memory: Any) -> Any:
+        """Whether the method can go on after a step."""
+        return Status.RUNNING
+
+    def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
+        """Step to the time `t`. The polynomial is needed only if `dense`, which may be traced."""
+        raise NotImplementedError
+
+    def judge(self, memory: Any, norms: Array) -> tuple[Array, Array, Any]:
+        """The error, which is acceptable up to 1, the factor for the next step, and the memory."""
+        error = fnp.max(norms)
+        return error, step_factor(error, self.error_order), memory
+
+
+def step_factor(error: Array, order: Any) -> Array:
+    factor = SAFETY * fnp.exp(fnp.log(error) * (-1 / (order + 1)))
+    return fnp.fmin(fnp.fmax(factor, SMALLEST_FACTOR), LARGEST_FACTOR)
+
+
+def step_size(point: Point, t: Array) -> Array:
+    """Time has double precision whatever the state has."""
+    return (t - point.t).astype(point.y.dtype)
+
+
+def work(evaluations: Any, jacobians: Any = 0, factorizations: Any = 0) -> Array:
+    return fnp.array([evaluations, jacobians, factorizations], int)
+
+
+def if_needed(needed: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+    """`compute()` if a flag, which may be static or traced, is set."""
+    if isinstance(needed, bool):
+        return compute() if needed else otherwise
+    return lax.cond(needed, compute, lambda: otherwise)
+
+
+def interpolated(y: Array, polynomial: Array, fraction: Array) -> Array:
+    """The state at a fraction of the step that starts from `y`."""
+    fraction, change = fraction.astype(y.dtype), polynomial[-1]
+    for power in reversed(range(len(polynomial) - 1)):
+        change = polynomial[power] + fraction * change
+    return y + fraction * change
+
+
+def fraction_of(t: Array, start: Array, end: Array) -> Array:
+    return (t - start) / fnp.where(end == start, 1.0, end - start)
+
+
+def with_interpolation_error(
+    system: System, start: Point, step: Step, gamma: float, solve: Callable[[Array], Array]
+) -> Step:
+    """Add an estimate from the residual inside the step. `solve` inverts M - gamma h J.
+
+    A stiff method can land on a slow solution after a step far too long to interpolate.
+    """
+    if not system.problem.interpolates or not system.is_adaptive:
+        return step
+    h, fraction = step_size(start, step.point.t), fnp.array(_CHECKED_FRACTION)
+    y, change = jvp(lambda x: interpolated(start.y, step.polynomial, x), (fraction,), (1.0,))
+    residual = h * system.slope(start.t + fraction * h, y) - system.mass_times(change)
+    errors = fnp.concatenate([step.errors, solve(gamma * residual)[None]])
+    return step._replace(errors=errors, work=step.work + work(1))

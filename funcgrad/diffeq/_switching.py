@@ -1,0 +1,111 @@
+"""The default method: an explicit one, for as long as stability does not limit its steps."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from funcgrad import Array, lax
+from funcgrad import numpy as fnp
+from funcgrad.diffeq._explicit import RungeKutta
+from funcgrad.diffeq._problem import System
+from funcgrad.diffeq._rosenbrock import Rosenbrock
+from funcgrad.diffeq._solution import Status
+from funcgrad.diffeq._stepper import Point, Step, Stepper, step_factor, step_size
+
+# Steps that speak for the other method, less those that speak against it, before a switch.
+_EVIDENCE = 6
+# Of the explicit method's interval of stability.
+_STIFF_SHARE, _NONSTIFF_SHARE = 0.5, 0.25
+# A large system does not switch for fewer explicit steps than this, and never switches back.
+_FEWEST_STEPS_SAVED = 300
+
+
+class _Memory(NamedTuple):
+    is_stiff: Array
+    evidence: Array
+    # Whether the latest attempt speaks for the other method.
+    is_suspect: Array
+    stiff: Any
+
+
+class Switching(Stepper):
+    """Without a stiff method it halts where it would switch, which spares compiling one."""
+
+    def __init__(self, explicit: RungeKutta, stiff: Stepper | None, is_small: bool):
+        self.explicit, self.stiff, self.is_small = explicit, stiff, is_small
+        self.error_order = explicit.error_order
+        self.degree = max(explicit.degree, stiff.degree if stiff else 0)
+        self.boundary = explicit.tableau["stability_boundary"]
+
+    def history(self, system: System) -> Any:
+        return self.stiff.history(system) if self.stiff else ()
+
+    def memory(self, system: System) -> _Memory:
+        stiff = self.stiff.memory(system) if self.stiff else ()
+        return _Memory(fnp.array(False), fnp.array(0), fnp.array(False), stiff)
+
+    def restarted(self, memory: _Memory, jumped: Array) -> _Memory:
+        if self.stiff is None:
+            return memory
+        return memory._replace(stiff=self.stiff.restarted(memory.stiff, jumped))
+
+    def halt(self, memory: _Memory) -> Any:
+        halts = memory.is_stiff & (self.stiff is None)
+        return fnp.where(halts, Status.TURNED_STIFF, Status.RUNNING)
+
+    def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
+        def unified(step: Step, is_suspect: Array, stiff_memory: Any) -> Step:
+            """Both methods must return the same shapes."""
+            rows = 1 if self.stiff is None else 1 + system.problem.interpolates if self.is_small else 3
+            return step._replace(
+                errors=fnp.broadcast_to(step.errors, (rows, system.size)),
+                polynomial=fnp.pad(step.polynomial, [(0, self.degree - len(step.polynomial)), (0, 0)]),
+                memory=memory._replace(is_suspect=is_suspect, stiff=stiff_memory),
+            )
+
+        def explicit() -> Step:
+            return unified(*self._explicit_attempt(system, point, t, dense), memory.stiff)
+
+        def stiff() -> Step:
+            if isinstance(self.stiff, Rosenbrock):
+                step, jacobian = self.stiff.attempt_with_jacobian(system, point, t)
+                # This bounds the sum of the squared eigenvalues, and does not depend on units.
+                radius = fnp.sqrt(fnp.sum(abs(jacobian * jacobian.T)))
+                return unified(step, abs(t - point.t) * radius < _NONSTIFF_SHARE * self.boundary, ())
+            assert self.stiff is not None
+            step = self.stiff.attempt(system, point, t, memory.stiff, dense)
+            return unified(step, fnp.array(False), step.memory)
+
+        return explicit() if self.stiff is None else lax.cond(memory.is_stiff, stiff, explicit)
+
+    def _explicit_attempt(
+        self, system: System, point: Point, t: Array, dense: Any
+    ) -> tuple[Step, Array]:
+        """Two stages at one time estimate h times the dominant eigenvalue (Hairer and Wanner)."""
+        step, stages = self.explicit.attempt_with_stages(system, point, t, dense)
+        inputs, slopes = self.explicit.last_difference(stages)
+        limit = _STIFF_SHARE * self.boundary
+        if self.is_small:
+            return step, slopes @ slopes > limit**2 * (inputs @ inputs)
+        # Only decay counts, since waves gain nothing from backward differentiation.
+        is_long = abs(system.inputs.t1 - t) > _FEWEST_STEPS_SAVED * abs(step_size(point, t))
+        return step, is_long & (-(slopes @ inputs) > limit * (inputs @ inputs))
+
+    def judge(self, memory: _Memory, norms: Array) -> tuple[Array, Array, Any]:
+        error, stiff_memory = fnp.max(norms), memory.stiff
+        if self.stiff is None or isinstance(self.stiff, Rosenbrock):
+            other = (self.stiff or self).error_order
+            order = fnp.where(memory.is_stiff, other, self.error_order).astype(error.dtype)
+            factor = step_factor(error, order)
+        else:
+            error, factor, stiff_memory = lax.cond(
+                memory.is_stiff,
+                lambda: self.stiff.judge(memory.stiff, norms),  # type: ignore[union-attr]
+                lambda: self.explicit.judge(memory.stiff, norms),
+            )
+        vote = fnp.where(memory.is_suspect, 1, -1) * (error <= 1)
+        evidence = fnp.maximum(memory.evidence + vote, 0)
+        switches = evidence >= _EVIDENCE
+        return error, factor, _Memory(
+            memory.is_stiff ^ switches, evidence * ~switches, memory.is_suspect, stiff_memory
+        )
