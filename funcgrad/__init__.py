@@ -59,6 +59,7 @@ remat = checkpoint
 
 _SUBMODULES = (
     "debug",
+    "diffeq",
     "errors",
     "flatten_util",
     "lax",

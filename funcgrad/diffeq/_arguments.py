@@ -33,7 +33,9 @@ def time_span(t_span: Any) -> tuple[Array, Array]:
     start, end = real(t0, "t_span"), real(t1, "t_span")
     if start.shape or end.shape:
         raise ShapeError("t_span must be two numbers.", fix="Use vmap for several spans.")
-    if (is_known(start) and not np.isfinite(start.item())) or (is_known(end) and np.isnan(end.item())):
+    if (is_known(start) and not np.isfinite(start.item())) or (
+        is_known(end) and np.isnan(end.item())
+    ):
         raise ArgumentError("t_span must start at a finite time, and must not be NaN.")
     return start, end
 

@@ -45,7 +45,9 @@ def _formulas(order: int) -> _Formulas:
     used = (order >= _RANKS).astype(float)
     update = np.column_stack([np.triu(np.ones((len(_RANKS),) * 2)) * used, order + 1 >= _RANKS])
     above = np.append(-1.0 * (order + 1 == _RANKS), 1)
-    errors = _ERROR[order - 1 : order + 2, None] * np.stack([update[order - 1], update[order], above])
+    errors = _ERROR[order - 1 : order + 2, None] * np.stack(
+        [update[order - 1], update[order], above]
+    )
     powers = np.zeros((_HIGHEST, len(_RANKS)))
     for rank in range(1, order + 1):
         product = np.polynomial.polynomial.polyfromroots(1.0 - np.arange(rank))
@@ -116,7 +118,9 @@ class BDF(Stepper):
             slope = system.slope(t, predicted + correction)
             return system.mass_times(correction + known) - scale * slope
 
-        newton = memory.newton.prepared(functools.partial(self._factor, frozen), t, predicted, scale)
+        newton = memory.newton.prepared(
+            functools.partial(self._factor, frozen), t, predicted, scale
+        )
         fixed, solve = lax.stop_gradient(given), newton.factors.solve
         found, newton = newton.solved(
             frozen, lambda x: solve(residual(frozen, fixed, x)), fnp.zeros_like(point.y), predicted

@@ -102,7 +102,9 @@ def _crossing(
             before = fnp.sign(function(middle)) * fnp.sign(value) > 0
             return fnp.where(before, middle, bracket[0]), fnp.where(before, bracket[1], middle)
 
-        return fnp.where(value == 0, low, lax.fori_loop(0, _BISECTIONS, halve, (low, low * 0 + 1))[1])
+        return fnp.where(
+            value == 0, low, lax.fori_loop(0, _BISECTIONS, halve, (low, low * 0 + 1))[1]
+        )
 
     def root() -> Array:
         return lax.custom_root(function, first, bisect, lambda line, y: y / line(fnp.ones(())))

@@ -50,18 +50,27 @@ class Radau(Stepper):
         values, vectors = np.linalg.eig(np.linalg.inv(self.to_slopes))
         real, pair = np.argmin(abs(values.imag)), np.argmax(values.imag)
         self.gamma, self.pair = float(values[real].real), complex(values[pair])
-        self.basis = np.stack([vectors[:, real].real, vectors[:, pair].real, -vectors[:, pair].imag], 1)
+        self.basis = np.stack(
+            [vectors[:, real].real, vectors[:, pair].real, -vectors[:, pair].imag], 1
+        )
         self.weights = np.linalg.inv(self.to_slopes)
 
     def _factor(self, system: System, t: Array, y: Array, h: Array) -> tuple[Any, Any]:
         def paired(both: Array) -> Array:
             u, v = both.reshape(2, -1)
-            f, g, a, b = h * system.slope(t, u), h * system.slope(t, v), self.pair.real, self.pair.imag
+            f, g, a, b = (
+                h * system.slope(t, u),
+                h * system.slope(t, v),
+                self.pair.real,
+                self.pair.imag,
+            )
             rows = system.mass_times(u) - (a * f - b * g), system.mass_times(v) - (b * f + a * g)
             return fnp.concatenate(rows)
 
         return (
-            factor_jacobian(lambda x: system.mass_times(x) - self.gamma * h * system.slope(t, x), y),
+            factor_jacobian(
+                lambda x: system.mass_times(x) - self.gamma * h * system.slope(t, x), y
+            ),
             factor_jacobian(paired, fnp.concatenate([y, y])),
         )
 
@@ -83,7 +92,9 @@ class Radau(Stepper):
 
     def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
         h, frozen, fixed = step_size(point, t), system.frozen(), lax.stop_gradient((point, t))
-        newton = memory.newton.prepared(functools.partial(self._factor, frozen), point.t, point.y, h)
+        newton = memory.newton.prepared(
+            functools.partial(self._factor, frozen), point.t, point.y, h
+        )
         (single, double), basis = newton.factors, self.basis.astype(h.dtype)
 
         def correction(changes: Array) -> Array:
@@ -93,7 +104,9 @@ class Radau(Stepper):
 
         def predicted(time: Array) -> Array:
             fraction = (time - memory.start) / (memory.end - memory.start)
-            return interpolated(fnp.zeros_like(point.y), memory.polynomial, fnp.nan_to_num(fraction))
+            return interpolated(
+                fnp.zeros_like(point.y), memory.polynomial, fnp.nan_to_num(fraction)
+            )
 
         guess = fnp.stack([predicted(point.t + c * h) - predicted(point.t) for c in self.times])
         found, newton = newton.solved(frozen, correction, guess, point.y)
@@ -139,7 +152,9 @@ class Additive(Stepper):
         h, frozen, gamma = step_size(point, t), system.frozen(), self.tableau["gamma"]
         names = "A", "A_explicit", "b", "E", "P"
         tableau = {name: self.tableau[name].astype(h.dtype) for name in names}
-        prepared = memory.prepared(functools.partial(self._factor, frozen), point.t, point.y, gamma * h)
+        prepared = memory.prepared(
+            functools.partial(self._factor, frozen), point.t, point.y, gamma * h
+        )
         solve, count = prepared.factors.solve, len(tableau["b"])
 
         def residual(system: System, time: Array, known: Array, scale: Array, y: Array) -> Array:
@@ -147,7 +162,10 @@ class Additive(Stepper):
 
         def stage(carry: Any, row: Any) -> tuple[Any, None]:
             (stiff, nonstiff, record), (number, share, weights, explicit_weights) = carry, row
-            time, known = point.t + share * h, point.y + weights @ stiff + explicit_weights @ nonstiff
+            time, known = (
+                point.t + share * h,
+                point.y + weights @ stiff + explicit_weights @ nonstiff,
+            )
             given = time, known, gamma * h
             fixed = functools.partial(residual, frozen, *lax.stop_gradient(given))
             guess, newton = known + gamma * stiff[number - 1], Newton(prepared.factors, *record)
@@ -161,7 +179,9 @@ class Additive(Stepper):
         parts = system.stiff_part, system.nonstiff_part
         first = [fnp.pad(h * f(point.t, point.y)[None], [(0, count - 1), (0, 0)]) for f in parts]
         tables = np.arange(count), self.tableau["c"], tableau["A"], tableau["A_explicit"]
-        (stiff, nonstiff, record), _ = lax.scan(stage, (*first, prepared[1:]), [x[1:] for x in tables])
+        (stiff, nonstiff, record), _ = lax.scan(
+            stage, (*first, prepared[1:]), [x[1:] for x in tables]
+        )
         changes, newton = stiff + nonstiff, Newton(prepared.factors, *record)
         step = Step(
             point._replace(t=t, y=point.y + tableau["b"] @ changes),

@@ -100,7 +100,9 @@ def solve_ivp(
         name = opening
     interpolates = t_eval is not None or bool(dense_output) or bool(watched)
     opening = opening if name == "auto" else name
-    problem = Problem(name, traced, split, traced_events, opening, name == "auto", interpolates, bool(progress))
+    problem = Problem(
+        name, traced, split, traced_events, opening, name == "auto", interpolates, bool(progress)
+    )
     capacity = arguments.positive_integer(max_events, "max_events")
     if is_transformed():
         plan = Plan(0, False, capacity, pauses=False, checkpoint=checkpoint)

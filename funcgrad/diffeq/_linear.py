@@ -38,13 +38,15 @@ def factor_jacobian(function: Callable[[Array], Array], x: Array) -> Any:
     matrix = fg.sparse.jacobian(function)(x)
     if matrix.nnz <= _DENSEST_SPARSE * x.size**2:
         return fg.sparse.factor(matrix)
-    return factor_dense(matrix.toarray())
+    return factor_dense(matrix.todense())
 
 
 def factor_dense(matrix: Array) -> Inverse | DenseLU:
     if len(matrix) > LARGEST_INVERTED:
         return DenseLU(*fg.scipy.linalg.lu_factor(matrix))
-    return Inverse(fnp.linalg.inv(matrix) if len(matrix) <= _LARGEST_UNROLLED else _inverted(matrix))
+    return Inverse(
+        fnp.linalg.inv(matrix) if len(matrix) <= _LARGEST_UNROLLED else _inverted(matrix)
+    )
 
 
 @fg.custom_jvp

@@ -158,11 +158,15 @@ class Loop(NamedTuple):
         reason = fnp.where(fnp.isnan(error), Status.NOT_FINITE, Status.STEP_TOO_SMALL)
         status = fnp.where(is_stuck, reason, status)
         attempts = control.attempts + 1
-        limit = fnp.where(attempts < inputs.max_steps, self.stepper.halt(memory), Status.TOO_MANY_STEPS)
+        limit = fnp.where(
+            attempts < inputs.max_steps, self.stepper.halt(memory), Status.TOO_MANY_STEPS
+        )
         status = fnp.where(status == Status.RUNNING, limit, status)
 
         moved = [change.point for change, _, _ in derivatives]
-        probes = _where(accepted, moved, control.probes[: len(moved)]) + control.probes[len(moved) :]
+        probes = (
+            _where(accepted, moved, control.probes[: len(moved)]) + control.probes[len(moved) :]
+        )
         control = Control(
             status, h, ~accepted, attempts, control.work + step.work, memory, watch, probes
         )
@@ -197,7 +201,12 @@ def _is_valid(system: System) -> Array:
     """The checks that could not be made in Python, for arguments that are traced."""
     inputs = system.inputs
     steps: Sequence[Array | None] = inputs.first_step, inputs.fixed_step, inputs.max_step
-    conditions = [inputs.rtol >= 0, inputs.atol >= 0, fnp.isfinite(inputs.t0), inputs.t1 == inputs.t1]
+    conditions = [
+        inputs.rtol >= 0,
+        inputs.atol >= 0,
+        fnp.isfinite(inputs.t0),
+        inputs.t1 == inputs.t1,
+    ]
     conditions += [step > 0 for step in steps if step is not None]
     if inputs.t_eval is not None:
         times = fnp.concatenate([inputs.t0[None], inputs.t_eval, inputs.t1[None]])

@@ -58,7 +58,9 @@ class Newton(NamedTuple):
             change = correction(x)
             size = rms(change / allowed, None)
             rate = size / previous
-            converged = (size <= 1e-3 * enough) | ((count > 0) & (rate * size < (1 - rate) * enough))
+            converged = (size <= 1e-3 * enough) | (
+                (count > 0) & (rate * size < (1 - rate) * enough)
+            )
             converged |= size * rtol <= rounding * system.is_adaptive * 0.1
             goes_on = ~converged & (rate < 1) & (count + 1 < most)
             return goes_on, converged, count + 1, size, x - change
@@ -76,7 +78,9 @@ class Newton(NamedTuple):
         """After a failure, renew the factors, and halve the step if they were new already."""
         factor = fnp.where((factor >= 1) & (factor < 1.2), 1, factor)
         retry = fnp.where(self.is_fresh, 0.5, 1).astype(factor.dtype)
-        return fnp.where(self.converged, error, error + fnp.inf), fnp.where(self.converged, factor, retry)
+        return fnp.where(self.converged, error, error + fnp.inf), fnp.where(
+            self.converged, factor, retry
+        )
 
     def forgotten(self, jumped: Array) -> Newton:
         return self._replace(scale=fnp.where(jumped, fnp.nan, self.scale))

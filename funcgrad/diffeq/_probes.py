@@ -32,7 +32,11 @@ class Prober(NamedTuple):
     moving: Flags
 
     def __call__(
-        self, function: Callable[..., PyTree], state: PyTree, probes: Sequence[PyTree], inputs: PyTree
+        self,
+        function: Callable[..., PyTree],
+        state: PyTree,
+        probes: Sequence[PyTree],
+        inputs: PyTree,
     ) -> list[PyTree]:
         """`function(state, inputs)` and `order` derivatives of it. `probes` are the state's."""
         values, treedef = tree.flatten((state, inputs))
@@ -62,7 +66,9 @@ class Prober(NamedTuple):
             quarter = len(both) // 4
             results = both[: 2 * quarter] + both[3 * quarter :]
         size = structures[0].num_leaves
-        return [structures[0].unflatten(results[k : k + size]) for k in range(0, len(results), size)]
+        return [
+            structures[0].unflatten(results[k : k + size]) for k in range(0, len(results), size)
+        ]
 
 
 def _filled(values: Sequence[Array], tangents: Sequence[Tangent]) -> list[Array]:

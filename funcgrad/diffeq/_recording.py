@@ -66,7 +66,9 @@ def begin(problem: Problem, inputs: Inputs) -> Progress:
     return Progress(point, control, Samples(fnp.array(0), states))
 
 
-def resume(problem: Problem, plan: Plan, inputs: Inputs, start: Progress) -> tuple[Progress, Records]:
+def resume(
+    problem: Problem, plan: Plan, inputs: Inputs, start: Progress
+) -> tuple[Progress, Records]:
     """Take steps until the solve ends or the records are full."""
     loop = Loop(problem, stepper_for(problem, inputs.y0.size))
     direction = System(problem, inputs).direction
@@ -96,7 +98,9 @@ def resume(problem: Problem, plan: Plan, inputs: Inputs, start: Progress) -> tup
         if fired is not None:
             records = _with_events(records, advance, fired)
             overflows = fnp.any(records.event_counts > plan.events)
-            control = control._replace(status=fnp.where(overflows, Status.TOO_MANY_EVENTS, control.status))
+            control = control._replace(
+                status=fnp.where(overflows, Status.TOO_MANY_EVENTS, control.status)
+            )
         if problem.progress:
             report_progress(inputs, point.t, advance.point.t, control.status != Status.RUNNING)
         return Progress(advance.point, control, samples), records
@@ -123,7 +127,12 @@ def _empty_records(problem: Problem, plan: Plan, y: Array, degree: int) -> Recor
 
 
 def _sampled(
-    samples: Samples, times: Array | None, direction: Array, reach: Array, start: Point, step: Advance
+    samples: Samples,
+    times: Array | None,
+    direction: Array,
+    reach: Array,
+    start: Point,
+    step: Advance,
 ) -> Samples:
     """Interpolate at each time up to `reach`, which is measured in the solve's direction."""
 

@@ -105,7 +105,9 @@ def _plain_result(
             rows = (tree.map(lambda x, k=number: x[k], batch.events) for batch in batches)
             times, states = (_joined(list(parts), counts) for parts in zip(*rows, strict=True))
             result.t_events.append(times)
-            result.y_events.append(tree.map(lambda x: fnp.moveaxis(x, -1, 0), layout.unflatten(states.T)))
+            result.y_events.append(
+                tree.map(lambda x: fnp.moveaxis(x, -1, 0), layout.unflatten(states.T))
+            )
     return result
 
 

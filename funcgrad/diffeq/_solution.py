@@ -78,7 +78,9 @@ class Result:
         """`describe(status, *fields)`, or for an ensemble nested lists of that."""
         if not is_known(self.status, fields):
             return "The outcome is not known until the transformed function runs."
-        texts = np.frompyfunc(describe, 1 + len(fields), 1)(*map(np.asarray, (self.status, *fields)))
+        texts = np.frompyfunc(describe, 1 + len(fields), 1)(
+            *map(np.asarray, (self.status, *fields))
+        )
         return texts if isinstance(texts, str) else texts.tolist()
 
 

@@ -56,10 +56,14 @@ class Switching(Stepper):
     def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
         def unified(step: Step, is_suspect: Array, stiff_memory: Any) -> Step:
             """Both methods must return the same shapes."""
-            rows = 1 if self.stiff is None else 1 + system.problem.interpolates if self.is_small else 3
+            rows = (
+                1 if self.stiff is None else 1 + system.problem.interpolates if self.is_small else 3
+            )
             return step._replace(
                 errors=fnp.broadcast_to(step.errors, (rows, system.size)),
-                polynomial=fnp.pad(step.polynomial, [(0, self.degree - len(step.polynomial)), (0, 0)]),
+                polynomial=fnp.pad(
+                    step.polynomial, [(0, self.degree - len(step.polynomial)), (0, 0)]
+                ),
                 memory=memory._replace(is_suspect=is_suspect, stiff=stiff_memory),
             )
 
@@ -71,7 +75,9 @@ class Switching(Stepper):
                 step, jacobian = self.stiff.attempt_with_jacobian(system, point, t)
                 # This bounds the sum of the squared eigenvalues, and does not depend on units.
                 radius = fnp.sqrt(fnp.sum(abs(jacobian * jacobian.T)))
-                return unified(step, abs(t - point.t) * radius < _NONSTIFF_SHARE * self.boundary, ())
+                return unified(
+                    step, abs(t - point.t) * radius < _NONSTIFF_SHARE * self.boundary, ()
+                )
             assert self.stiff is not None
             step = self.stiff.attempt(system, point, t, memory.stiff, dense)
             return unified(step, fnp.array(False), step.memory)
@@ -106,6 +112,10 @@ class Switching(Stepper):
         vote = fnp.where(memory.is_suspect, 1, -1) * (error <= 1)
         evidence = fnp.maximum(memory.evidence + vote, 0)
         switches = evidence >= _EVIDENCE
-        return error, factor, _Memory(
-            memory.is_stiff ^ switches, evidence * ~switches, memory.is_suspect, stiff_memory
+        return (
+            error,
+            factor,
+            _Memory(
+                memory.is_stiff ^ switches, evidence * ~switches, memory.is_suspect, stiff_memory
+            ),
         )

@@ -59,7 +59,9 @@ def trace(
             return lifted.setdefault(atom, Var(atom.type))
         return atom
 
-    equations = [each._replace(inputs=list(map(operand, each.inputs))) for each in program.equations]
+    equations = [
+        each._replace(inputs=list(map(operand, each.inputs))) for each in program.equations
+    ]
     outputs = list(map(operand, program.outputs))
     program = Program([*lifted.values(), *program.inputs], equations, outputs)
     digest, sources = fingerprint(program)
