@@ -4,6 +4,15 @@ from typing import Any as _Any
 
 from funcgrad import numpy
 from funcgrad._devices import default_backend, device_get, device_put, devices
+from funcgrad._processes import (
+    device_count,
+    device_put_replicated,
+    device_put_sharded,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+)
 from funcgrad.backends import cpu as _cpu  # noqa: F401 (loads LLVM now, not in a first call)
 from funcgrad.core.array import Array
 from funcgrad.core.config import config, disable_jit
@@ -16,6 +25,7 @@ from funcgrad.transforms.custom import custom_jvp, custom_vjp
 from funcgrad.transforms.flattening import ShapeDtypeStruct
 from funcgrad.transforms.jacobians import hessian, jacfwd, jacrev
 from funcgrad.transforms.jit import block_until_ready, eval_shape, jit, make_program
+from funcgrad.transforms.pmap import pmap
 from funcgrad.transforms.vmap import vmap
 
 __version__ = "0.1.0"
@@ -28,8 +38,11 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "default_backend",
+    "device_count",
     "device_get",
     "device_put",
+    "device_put_replicated",
+    "device_put_sharded",
     "devices",
     "disable_jit",
     "ensure_compile_time_eval",
@@ -43,9 +56,14 @@ __all__ = [
     "jvp",
     "linear_transpose",
     "linearize",
+    "local_device_count",
+    "local_devices",
     "make_jaxpr",
     "make_program",
     "numpy",
+    "pmap",
+    "process_count",
+    "process_index",
     "pure_callback",
     "remat",
     "value_and_grad",
@@ -60,6 +78,7 @@ remat = checkpoint
 _SUBMODULES = (
     "debug",
     "diffeq",
+    "distributed",
     "errors",
     "flatten_util",
     "lax",

@@ -1,9 +1,13 @@
-"""Communication between the members of a named axis."""
+"""Communication between the members of a named axis.
+
+Batching over that axis turns a collective into ordinary operations on the batch, and, if the axis
+goes on in other processes, into messages.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
@@ -11,8 +15,44 @@ from funcgrad.core.cotangent import Accumulator, Cotangent
 from funcgrad.core.errors import UnboundAxisError
 from funcgrad.core.trace import BatchAxis, Params, Primitive, current_trace
 from funcgrad.core.types import INT64, ArrayType
+from funcgrad.primitives import messages
 
-__all__ = ["all_gather", "all_sum", "axis_index", "named_axis"]
+__all__ = [
+    "Collective",
+    "SpanningAxis",
+    "all_gather",
+    "all_sum",
+    "all_to_all",
+    "axis_index",
+    "member_count",
+    "named_axis",
+    "permute",
+]
+
+Pairs = tuple[tuple[int, int], ...]
+
+
+class SpanningAxis(BatchAxis):
+    """An axis of which each of `ranks` processes has `size` members. `label` marks messages."""
+
+    def __new__(cls, name: Hashable, size: int, ranks: int, label: str = "") -> Self:
+        # As entries of the tuple, all four count wherever an axis is the key of a cache.
+        return tuple.__new__(cls, (name, size, ranks, label))
+
+    @property
+    def ranks(self) -> int:
+        return tuple(self)[2]  # type: ignore[return-value]
+
+    @property
+    def label(self) -> str:
+        return str(tuple(self)[3])
+
+    def __repr__(self) -> str:
+        return f"SpanningAxis{tuple(self)}"
+
+
+def member_count(axis: BatchAxis) -> int:
+    return axis.size * axis.ranks if isinstance(axis, SpanningAxis) else axis.size
 
 
 def named_axis(name: Hashable) -> BatchAxis:
@@ -24,73 +64,126 @@ def named_axis(name: Hashable) -> BatchAxis:
 
 def _unbound(name: Hashable) -> UnboundAxisError:
     return UnboundAxisError(
-        f"No enclosing vmap has the axis name {name!r}.",
-        fix=f"Call this function through vmap(f, axis_name={name!r}).",
+        f"No enclosing vmap or pmap has the axis name {name!r}.",
+        fix=f"Call this function through vmap(f, axis_name={name!r}), or pmap likewise.",
     )
 
 
-class _Collective(Primitive):
+class Collective(Primitive):
     """Has one result, in a list, since it may or may not be batched. `over` is its axis."""
 
     multiple_results = True
+    # Whether all members get the same result.
+    is_uniform = False
 
-    def __call__(self, *operands: Array, over: BatchAxis) -> Array:
-        return self.bind_all(*operands, over=over)[0]
+    def __call__(self, *operands: Array, **params: Any) -> Array:
+        return self.bind_all(*operands, **params)[0]
 
     def axis_names(self, params: Params) -> frozenset[Hashable]:
         return frozenset([params["over"].name])
 
-    def evaluate(self, *operands: Any, over: BatchAxis) -> NoReturn:
-        raise _unbound(over.name)
+    def infer(self, *types: ArrayType, **params: Any) -> list[ArrayType]:
+        return list(types)
+
+    def evaluate(self, *operands: Any, **params: Any) -> NoReturn:
+        raise _unbound(params["over"].name)
 
     expand = evaluate
 
-    def jvp(self, primals: Any, tangents: Any, *, over: BatchAxis) -> Any:
-        return [self(*primals, over=over)], [self(*tangents, over=over)]
+    def jvp(self, primals: Any, tangents: Any, **params: Any) -> Any:
+        return [self(*primals, **params)], [self(*tangents, **params)]
+
+    def transpose(self, cotangents: Sequence[Cotangent], x: Accumulator, **params: Any) -> None:
+        x.add(cotangents[0].rearranged(lambda value: self.adjoint(value, **params)))
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any, **params: Any) -> Any:
+        if axis.name != params["over"].name:
+            return [self.of_batch(*operands, **params)], [True]
+        rows = ops.all_batched(axis, operands, batched)
+        return [self.among(*rows, **params)], [not self.is_uniform]
+
+    def adjoint(self, cotangent: Array, **params: Any) -> Array:
+        return self(cotangent, **params)
+
+    def of_batch(self, x: Array, **params: Any) -> Array:
+        """The collective for each example of some other axis."""
+        return self(x, **params)
+
+    def among(self, *args: Any, **params: Any) -> Array:
+        """(a row for each of this process's members) -> their results, or the one they share."""
+        raise NotImplementedError(self)
 
 
-class _AllSum(_Collective):
-    def infer(self, x: ArrayType, *, over: BatchAxis) -> list[ArrayType]:
-        return [x]
+class _AllSum(Collective):
+    is_uniform = True
 
-    def transpose(
-        self, cotangents: Sequence[Cotangent], x: Accumulator, *, over: BatchAxis
-    ) -> None:
-        x.add(cotangents[0].rearranged(lambda value: self(value, over=over)))
-
-    def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, over: BatchAxis) -> Any:
-        if axis.name != over.name:
-            return [self(*operands, over=over)], [True]
-        (rows,) = ops.all_batched(axis, operands, batched)
-        return [ops.reduce_sum(rows, (0,))], [False]
+    def among(self, rows: Array, *, over: BatchAxis) -> Array:
+        own = ops.reduce_sum(rows, (0,))
+        if not isinstance(over, SpanningAxis):
+            return own
+        return messages.share.bind(messages.total.bind(own, label=over.label), label=over.label)
 
 
-class _AllGather(_Collective):
-    def infer(self, x: ArrayType, *, over: BatchAxis) -> list[ArrayType]:
-        return [x.stacked(over.size)]
+class _AllGather(Collective):
+    is_uniform = True
 
-    def transpose(
-        self, cotangents: Sequence[Cotangent], x: Accumulator, *, over: BatchAxis
-    ) -> None:
-        def own_share(value: Array) -> Array:
-            return ops.gather(all_sum(value, over=over), [axis_index(over=over)], (0,))
+    def infer(self, *types: ArrayType, **params: Any) -> list[ArrayType]:
+        return [types[0].stacked(member_count(params["over"]))]
 
-        x.add(cotangents[0].rearranged(own_share))
+    def adjoint(self, cotangent: Array, **params: Any) -> Array:
+        return ops.reduce_sum(all_to_all(cotangent, **params), (0,))
 
-    def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, over: BatchAxis) -> Any:
-        if axis.name != over.name:
-            return [ops.move_axis(self(*operands, over=over), 1, 0)], [True]
-        return ops.all_batched(axis, operands, batched), [False]
+    def of_batch(self, x: Array, **params: Any) -> Array:
+        return ops.move_axis(self(x, **params), 1, 0)
+
+    def among(self, rows: Array, *, over: BatchAxis) -> Array:
+        if not isinstance(over, SpanningAxis):
+            return rows
+        by_rank = messages.collect.bind(rows, ranks=over.ranks, label=over.label)
+        return ops.reshape(by_rank, (member_count(over), *rows.shape[1:]))
 
 
-class _AxisIndex(_Collective):
-    def infer(self, *, over: BatchAxis) -> list[ArrayType]:
+class _AllToAll(Collective):
+    """Row j of member i becomes row i of member j."""
+
+    def of_batch(self, x: Array, **params: Any) -> Array:
+        return ops.move_axis(self(ops.move_axis(x, 0, 1), **params), 1, 0)
+
+    def among(self, rows: Array, *, over: BatchAxis) -> Array:
+        if not isinstance(over, SpanningAxis):
+            return ops.move_axis(rows, 0, 1)
+        blocks = ops.reshape(rows, (over.size, over.ranks, over.size, *rows.shape[2:]))
+        received = messages.exchange.bind(ops.move_axis(blocks, 1, 0), label=over.label)
+        return ops.reshape(ops.move_axis(received, 2, 0), rows.shape)
+
+
+class _Permute(Collective):
+    """Sends along `pairs` of source and target. A member that is no target gets zeros."""
+
+    def adjoint(self, cotangent: Array, **params: Any) -> Array:
+        backwards = tuple((target, source) for source, target in params["pairs"])
+        return self(cotangent, over=params["over"], pairs=backwards)
+
+    def among(self, rows: Array, *, over: BatchAxis, pairs: Pairs) -> Array:
+        if isinstance(over, SpanningAxis):
+            return messages.route(rows, pairs, over.label)
+        sources = {target: source for source, target in pairs}
+        positions = ops.constant_array([sources.get(target, -1) for target in range(over.size)])
+        return ops.gather(rows, [ops.convert(positions, INT64)], (0,))
+
+
+class _AxisIndex(Collective):
+    def infer(self, *types: ArrayType, **params: Any) -> list[ArrayType]:
         return [ArrayType((), INT64)]
 
-    def batch(self, axis: BatchAxis, operands: Any, batched: Any, *, over: BatchAxis) -> Any:
-        return [ops.iota((axis.size,))], [True]
+    def among(self, *, over: BatchAxis) -> Array:
+        own = ops.iota((over.size,))
+        spans = isinstance(over, SpanningAxis)
+        return own + messages.current_world().rank * over.size if spans else own
 
 
 all_sum = _AllSum("all_sum")
 all_gather = _AllGather("all_gather")
+all_to_all = _AllToAll("all_to_all")
+permute = _Permute("permute")
 axis_index = _AxisIndex("axis_index")

@@ -19,6 +19,7 @@ from tests.support import assert_matches, in_python, sample
 
 # The families whose primitives are tested through the functions that are built on them.
 TESTED_ELSEWHERE = ("correlation", "cumulative", "fourier", "linalg", "radix_sort", "sorting")
+TESTED_ELSEWHERE += ("messages", "pmap_shards")
 # Longer than a vector of floats, and not a multiple of its width.
 SHAPE = (2, 19)
 
@@ -242,7 +243,7 @@ def defined_primitives():
 
 def test_every_primitive_has_a_case():
     # A program shows neither collectives, which vmap replaces, nor a jit, which it takes in.
-    reached = {"all_sum", "all_gather", "axis_index", "jit"}
+    reached = {"all_sum", "all_gather", "all_to_all", "permute", "axis_index", "jit"}
     for case in CASES.values():
         program = fg.make_program(case.function)(*case.arguments)
         reached |= {equation.primitive.name for equation in program.all_equations()}

@@ -1,0 +1,182 @@
+"""Joining an MPI job, and ending all of it when one rank fails."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import importlib
+import os
+import sys
+import threading
+import time
+import traceback
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.config import config
+from funcgrad.core.errors import DistributedError
+from funcgrad.core.types import INT64
+from funcgrad.loopir.symbols import register_library
+from funcgrad.primitives import messages
+
+# Where launchers say how many ranks they started: MPICH's and Open MPI's.
+_LAUNCHED_RANKS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+# An abort kills the processes that forward the ranks' output, perhaps before they have done so.
+_SECONDS_FOR_LAST_WORDS = 0.3
+
+
+class _Job:
+    """This rank's membership. A rank that just stopped would leave the others waiting for ever."""
+
+    def __init__(self, mpi: Any):
+        self.mpi = mpi
+        # A communicator of our own keeps our messages apart from the user's.
+        self.communicator = mpi.COMM_WORLD.Dup()
+        self.communicator.Set_errhandler(mpi.ERRORS_ARE_FATAL)
+        self._status = mpi.Status()
+        self._exit_request: tuple[Any, FrameType, int] | None = None
+        self._hooks = sys.excepthook, sys.exit
+
+    def watch(self) -> None:
+        sys.excepthook, sys.exit = self._on_exception, self._on_exit_request
+        atexit.register(self._on_exit)
+
+    def _on_exception(self, *exception: Any) -> None:
+        self._hooks[0](*exception)
+        self._abort(1, "raised an exception")
+
+    def _on_exit_request(self, status: Any = None, /) -> None:
+        """Python tells its exit handlers nothing of the status, so it is noted on the way."""
+        if threading.current_thread() is threading.main_thread():
+            *_, (outermost, _) = traceback.walk_stack(sys._getframe())
+            self._exit_request = status, outermost, outermost.f_lasti
+        self._hooks[1](status)
+
+    def _exit_status(self) -> int:
+        """That of the last `sys.exit`, unless the program caught it and went on."""
+        if self._exit_request is None:
+            return 0
+        status, outermost, instruction = self._exit_request
+        if status is None or outermost.f_lasti != instruction:
+            return 0
+        return status if isinstance(status, int) else 1
+
+    def _on_exit(self) -> None:
+        if status := self._exit_status():
+            self._abort(status, f"exited with status {status}")
+        elif self is _job and not self.mpi.Is_finalized() and not self.all_have_finished():
+            self._abort(1, "exited while another was waiting for it in a pmap")
+
+    def all_have_finished(self) -> bool:
+        """Take part in the comparison that precedes a message, as a rank that has none to send."""
+        own, bounds = np.array([messages.FINISHED, ~messages.FINISHED]), np.empty(2, INT64)
+        datatype = self.mpi.INT64_T
+        self.communicator.Allreduce([own, datatype], [bounds, datatype], self.mpi.MAX)
+        return bool(bounds[0] == messages.FINISHED)
+
+    def _abort(self, status: int, reason: str) -> None:
+        if self.mpi.Is_finalized():
+            return
+        with contextlib.suppress(OSError, ValueError):
+            print(f"Rank {self.communicator.rank} {reason}; ending the job.", file=sys.stderr)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        time.sleep(_SECONDS_FOR_LAST_WORDS)
+        self.mpi.COMM_WORLD.Abort(status % 256 or 1)
+
+    def world(self, local_rank: int, checks_messages: bool) -> messages.World:
+        mpi, communicator = self.mpi, self.communicator
+        special = {
+            "COMM": communicator.handle,
+            "STATUS": mpi._addressof(self._status),
+            "PROC_NULL": mpi.PROC_NULL,
+            "RANK": communicator.rank,
+            "SIZE": communicator.size,
+        }
+        handles = [special[n] if n in special else getattr(mpi, n).handle for n in messages.HANDLES]
+        return messages.World(
+            communicator.rank,
+            communicator.size,
+            local_rank,
+            np.array([ctypes.c_int64(handle).value for handle in handles], INT64),
+            np.dtype(f"i{mpi._sizeof(mpi.Comm)}"),
+            checks_messages,
+        )
+
+
+_job: _Job | None = None
+
+
+def _imported_mpi() -> Any:
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        raise DistributedError(
+            f"MPI is not available: {error}",
+            fix="Run pip install 'funcgrad[mpi]', or 'funcgrad[mpich]' if the system has no MPI.",
+        ) from error
+    if not mpi.Is_initialized():
+        mpi.Init_thread()
+    launched = {os.environ.get(name) for name in _LAUNCHED_RANKS} - {None, "1"}
+    if launched and mpi.COMM_WORLD.size == 1:
+        raise DistributedError(
+            f"The launcher started {launched.pop()} ranks, but each of them is alone.",
+            why="mpiexec belongs to another MPI than the one that mpi4py loaded.",
+            fix="Use that MPI's mpiexec, or pip uninstall mpich to use the system's MPI.",
+        )
+    library = ctypes.CDLL(mpi.__file__)
+    register_library("mpi", lambda name: ctypes.addressof(ctypes.c_char.in_dll(library, name)))
+    return mpi
+
+
+def _share_cores(neighbours: Any) -> None:
+    """Ranks that may run on the same cores divide them, unless the user chose a thread count."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    rivals = sum(bool(cores & other) for other in neighbours.allgather(cores))
+    if not os.environ.get("FUNCGRAD_NUM_THREADS"):
+        fair_share = max(type(config)().num_threads // rivals, 1)
+        config.update("num_threads", min(config.num_threads, fair_share))
+
+
+def initialize(*, check_messages: bool = True) -> None:
+    """Make `pmap` span all ranks of the MPI job. Without a launcher the job has one rank.
+
+    From now on, a rank that raises or exits early ends the job. A second call does nothing.
+
+    Args:
+        check_messages: whether the ranks make sure before each message that they all have come to
+            the same one. Without that, they compare their programs only as each `pmap` begins.
+    """
+    global _job
+    if _job is not None:
+        return
+    _job = _Job(_imported_mpi())
+    if _job.communicator.size > 1:
+        _job.watch()
+    neighbours = _job.communicator.Split_type(_job.mpi.COMM_TYPE_SHARED)
+    _share_cores(neighbours)
+    checks = any(_job.communicator.allgather(check_messages))
+    messages.set_world(_job.world(neighbours.rank, checks))
+    neighbours.Free()
+
+
+def is_initialized() -> bool:
+    """Whether `initialize` has been called, and `shutdown` not since."""
+    return _job is not None
+
+
+def shutdown() -> None:
+    """Wait for the other ranks to do the same, and from then on keep `pmap` to this process."""
+    global _job
+    if _job is None:
+        return
+    if not _job.all_have_finished():
+        raise DistributedError(
+            "This rank shut down while another was waiting for it in a pmap.",
+            fix="Make the same calls of pmap on every rank.",
+        )
+    _job = None
+    messages.set_world(messages.World())

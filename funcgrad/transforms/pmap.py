@@ -1,0 +1,248 @@
+"""pmap, on pytrees: `jit` of a batch of shards, which may go on in other processes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.errors import ArgumentError, ShapeError, StaticArgumentError
+from funcgrad.core.program import Program
+from funcgrad.core.pruning import chosen, merged, negated, presence, present
+from funcgrad.core.staging import StagingTrace
+from funcgrad.core.trace import BatchAxis, current_trace
+from funcgrad.core.tree import PyTreeDef
+from funcgrad.core.types import is_inexact
+from funcgrad.primitives import messages
+from funcgrad.transforms.batching import batch_flat
+from funcgrad.transforms.flattening import argument_names, check_callable, flatten_arrays
+from funcgrad.transforms.jit import Jitted, jit
+from funcgrad.transforms.pmap_shards import outline_digest, with_labels, with_threads
+from funcgrad.transforms.static_arguments import as_tuple
+
+# An axis without a name needs one too, so that a pmap can tell that it is inside another.
+_UNNAMED = "an unnamed pmap"
+
+
+class _Sharded:
+    """What `pmap` gives to `jit`."""
+
+    def __init__(self, fun: Callable[..., Any], axis_name: Hashable, **options: Any):
+        functools.update_wrapper(self, fun, updated=())
+        self.function = fun
+        self.axis_name = _UNNAMED if axis_name is None else axis_name
+        self.in_axes, self.out_axes = options["in_axes"], options["out_axes"]
+        self.static: tuple[int, ...] = options["static"]
+        self.axis_size: int | None = options["axis_size"]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_static = self._static_flags(len(args))
+        dynamic = tuple(None if flag else arg for arg, flag in zip(args, is_static, strict=True))
+        leaves, treedef = tree.flatten((dynamic, kwargs))
+        axes = tree.broadcast_prefix(self._in_axes(is_static), tree.structure(dynamic), "in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        is_mapped = presence(axes)
+        shards, size = self._shards_first(treedef, leaves, axes)
+        axis = _axis_for(self.axis_name, size)
+        with StagingTrace("pmap") as trace:
+            trace.axes = (*trace.axes, axis)
+            own = [trace.new_input(x.type.row()) for x in shards]
+            shared = chosen(leaves, negated(is_mapped))
+            dynamic, kwargs = treedef.unflatten(merged(is_mapped, own, shared))
+            arguments = merged(
+                is_static, chosen(args, is_static), chosen(dynamic, negated(is_static))
+            )
+            results, layout = flatten_arrays(self.function(*arguments, **kwargs), "result")
+        destinations = tree.broadcast_prefix(self.out_axes, layout.treedef, "out_axes")
+        return layout.treedef.unflatten(_run(*trace.finish(results), shards, axis, destinations))
+
+    def _static_flags(self, count: int) -> list[bool]:
+        if not all(-count <= number < count for number in self.static):
+            raise StaticArgumentError(
+                f"pmap has static_broadcasted_argnums={self.static}, but the call has {count} "
+                "positional arguments.",
+                fix="Pass the static arguments by position.",
+            )
+        return [i in self.static or i - count in self.static for i in range(count)]
+
+    def _in_axes(self, is_static: Sequence[bool]) -> Any:
+        """`in_axes`, whatever it says of the static arguments."""
+        if not isinstance(self.in_axes, tuple) or len(self.in_axes) != len(is_static):
+            return self.in_axes
+        return tuple(None if flag else x for x, flag in zip(self.in_axes, is_static, strict=True))
+
+    def _shards_first(
+        self, treedef: PyTreeDef, leaves: Sequence[Array], axes: Sequence[int | None]
+    ) -> tuple[list[Array], int]:
+        """The mapped leaves with the mapped axis first, and its size."""
+        pairs = list(zip(chosen(leaves, presence(axes)), present(axes), strict=True))
+        sizes = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for x, axis in pairs}
+        sizes |= set(present([self.axis_size]))
+        if not sizes:
+            raise ArgumentError(
+                "pmap has nothing to map over.", fix="Map an argument, or give axis_size."
+            )
+        size = sizes.pop()
+        if sizes or not size:
+            names = chosen(argument_names(self.function, treedef), presence(axes))
+            found = [f"axis {a} of {n}: {x.type}" for n, (x, a) in zip(names, pairs, strict=True)]
+            found += [f"{count} from axis_size or devices" for count in present([self.axis_size])]
+            raise ShapeError(
+                "pmap needs mapped axes that exist and have one size, of at least 1, but got "
+                f"{', '.join(found)}.",
+                fix="Give in_axes=None for an argument that all shards share.",
+            )
+        return [ops.move_axis(with_weak_type(x, False), a % x.ndim, 0) for x, a in pairs], size
+
+
+def _axis_for(name: Hashable, size: int) -> BatchAxis:
+    """Only the outermost pmap spans the ranks."""
+    ranks = messages.current_world().size
+    if ranks == 1 or any(isinstance(axis, ops.SpanningAxis) for axis in current_trace().axes):
+        return BatchAxis(name, size)
+    return ops.SpanningAxis(name, size, ranks)
+
+
+def _run(
+    program: Program,
+    shared: list[Array],
+    shards: list[Array],
+    axis: BatchAxis,
+    destinations: Sequence[int | None],
+) -> list[Array]:
+    """Run a program of the `shared` values and one row of the `shards` for every row."""
+    label = ""
+    if isinstance(axis, ops.SpanningAxis):
+        label = f"{outline_digest(program)} {axis.size} {presence(destinations)}"
+        messages.meet(label)
+        program = with_labels(program, axis, (f"{label} {n}" for n in itertools.count()))
+        shared = [_shared(x, f"{label} in {n}") for n, x in enumerate(shared)]
+    flags = [False] * len(shared) + [True] * len(shards)
+    results, batched = batch_flat(with_threads(program, axis), axis, shared + shards, flags)
+    return [
+        _common(axis, x, flag, f"{label} out {n}")
+        if place is None
+        else _placed(axis, x, flag, place)
+        for n, (x, flag, place) in enumerate(zip(results, batched, destinations, strict=True))
+    ]
+
+
+def _shared(x: Array, label: str) -> Array:
+    """The gradient of what all shards share is the sum over all of them, on every rank."""
+    return messages.share_argument.bind(x, label=label) if is_inexact(x.dtype) else x
+
+
+def _placed(axis: BatchAxis, result: Array, is_batched: bool, destination: int) -> Array:
+    rows = ops.with_batch_axis(axis, result, is_batched)
+    if not -rows.ndim <= destination < rows.ndim:
+        raise ShapeError(f"out_axes={destination} is out of range for a result of {rows.type}.")
+    return ops.move_axis(rows, 0, destination % rows.ndim)
+
+
+def _common(axis: BatchAxis, result: Array, is_batched: bool, label: str) -> Array:
+    """The first shard's result, once the others are seen to have the same."""
+    first = result[0] if is_batched else result
+    if isinstance(axis, ops.SpanningAxis):
+        # Adding minus zero changes no number.
+        nothing = ops.full(first.type, -0.0 if is_inexact(first.dtype) else 0)
+        is_first = ops.constant_array(messages.current_world().rank == 0)
+        first = messages.total.bind(ops.select(is_first, first, nothing), label=label)
+    elif not is_batched:
+        return first
+    count = ((result != first) & ((result == result) | (first == first))).sum()
+    if isinstance(axis, ops.SpanningAxis):
+        count = messages.total.bind(count, label=f"{label} count")
+    count = ops.checked(
+        count,
+        count == 0,
+        ArgumentError,
+        "out_axes is None for a result that differs between shards, in {} of its elements.",
+        "Give that result an axis in out_axes, or combine it with a collective such as lax.pmean.",
+    )
+    return ops.select(count == 0, first, ops.zeros(first.type))
+
+
+class Pmapped:
+    """A function that `pmap` made. It is traced again if the number of ranks changes."""
+
+    def __init__(self, sharded: _Sharded, backend: str | None):
+        functools.update_wrapper(self, sharded.function, updated=())
+        self._jit = functools.partial(jit, sharded, static_argnums=sharded.static, backend=backend)
+        self._by_ranks: dict[int, Jitted] = {1: self._jit()}
+
+    def _jitted(self) -> Jitted:
+        ranks = messages.current_world().size
+        if ranks not in self._by_ranks:
+            self._by_ranks[ranks] = self._jit()
+        return self._by_ranks[ranks]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted()(*args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Trace for these arguments without running, as `jit(f).lower` does."""
+        return self._jitted().lower(*args, **kwargs)
+
+    def clear_cache(self) -> None:
+        """Forget every trace, so that the next call reads the function's globals again."""
+        self._by_ranks = {}
+
+
+def pmap(
+    fun: Callable[..., Any],
+    axis_name: Hashable = None,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    static_broadcasted_argnums: int | Iterable[int] = (),
+    *,
+    devices: Sequence[Any] | None = None,
+    backend: str | None = None,
+    axis_size: int | None = None,
+    donate_argnums: int | Iterable[int] = (),
+) -> Pmapped:
+    """Compile `fun` and run it in parallel on each shard of its arguments.
+
+    After `distributed.initialize()`, the mapped axis goes on through all MPI ranks. Each passes
+    its own shards, and gets its own back.
+
+    Args:
+        axis_name: a name by which collectives such as `lax.psum` refer to the shards.
+        in_axes: the mapped axis of each positional argument, or None for one that all shards
+            share; an entry may stand for a whole container. Keyword arguments map over axis 0.
+        out_axes: where the mapped axis goes in each result, or None if all shards have the same.
+        static_broadcasted_argnums: shared, hashable arguments that Python may branch on.
+        devices: as many devices as this process has shards. They do not place the shards.
+        backend, donate_argnums: as for `jit`.
+        axis_size: the number of shards in this process, needed only if no argument is mapped.
+    """
+    check_callable(fun, "pmap")
+    for entry in tree.leaves((in_axes, out_axes)):
+        if not isinstance(entry, Integral) or isinstance(entry, bool):
+            raise ArgumentError(
+                f"pmap's in_axes and out_axes hold integers or None, not {entry!r}."
+            )
+    if isinstance(axis_name, tuple) or not isinstance(axis_name, Hashable):
+        raise ArgumentError(
+            f"pmap's axis_name is one name, such as 'i', not {axis_name!r}.",
+            fix="It is the second parameter; give in_axes by keyword.",
+        )
+    if devices is not None and axis_size not in (None, len(devices)):
+        raise ArgumentError(f"pmap has axis_size={axis_size}, but {len(devices)} devices.")
+    sharded = _Sharded(
+        fun,
+        axis_name,
+        in_axes=tuple(in_axes) if isinstance(in_axes, list) else in_axes,
+        out_axes=out_axes,
+        static=as_tuple(static_broadcasted_argnums),
+        axis_size=axis_size if devices is None else len(devices),
+    )
+    return Pmapped(sharded, backend)

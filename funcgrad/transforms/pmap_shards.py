@@ -1,0 +1,139 @@
+"""Prepares the program of one shard to be batched over all of them.
+
+Batching runs the shards in lock step, so none ever waits for another, and the batch's kernels are
+shared among threads as any others are. That leaves sequential work, such as loops and
+factorisations. Between collectives, it is set apart to run with a thread for each shard.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.program import Atom, Equation, Literal, Program, Var
+from funcgrad.core.pruning import Flags, chosen, either, merged, negated
+from funcgrad.core.trace import BatchAxis, Params
+from funcgrad.core.types import is_inexact
+from funcgrad.loopir.values import is_small
+from funcgrad.transforms.batching import Batches, batch_flat, widened
+from funcgrad.transforms.calls import HigherOrder
+from funcgrad.transforms.control.loop import Loop
+from funcgrad.transforms.control.scan import UNUSED, scan
+from funcgrad.transforms.transposition import dependent_results
+
+# These are dear, but do better as one operation on the whole batch.
+_BEST_BATCHED = ("dot", "scatter", "barrier")
+
+
+class _OnThreads(HigherOrder):
+    """A call whose batch is a loop over the shards, each on a thread. Only batching sees it."""
+
+    def axis_names(self, params: Params) -> frozenset[Hashable]:
+        return super().axis_names(params) | {params["over"].name}
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Flags, **params: Any) -> Batches:
+        (program,) = params["programs"]
+        if axis.size == 1 or not any(batched):
+            return batch_flat(program, axis, operands, batched)
+        # The gradient of a shared operand would be one running sum, which ties the shards together.
+        mapped = either(batched, [is_inexact(operand.dtype) for operand in operands])
+        values = widened(axis, operands, batched, mapped)
+        shared = chosen(values, negated(mapped))
+
+        def shard(number: Array, carry: Any, rows: list[Array]) -> tuple[Any, list[Array]]:
+            return (), program(*merged(mapped, rows, shared))
+
+        options = dict(length=axis.size, reverse=False, shards=True)
+        _, results = scan(UNUSED, shard, (), chosen(values, mapped), **options)
+        differs = tuple(dependent_results(program, batched))
+        return [x if flag else x[0] for x, flag in zip(results, differs, strict=True)], differs
+
+
+_on_threads = _OnThreads("on_threads")
+
+
+def with_threads(program: Program, axis: BatchAxis) -> Program:
+    """The same program, with its sequential work between collectives in calls of `on_threads`."""
+
+    def communicates(equation: Equation) -> bool:
+        return axis.name in equation.primitive.axis_names(equation.params)
+
+    uses = Counter(program.outputs)
+    uses.update(atom for equation in program.equations for atom in equation.inputs)
+    equations: list[Equation] = []
+    for is_collective, group in itertools.groupby(program.equations, communicates):
+        run = list(group)
+        if is_collective:
+            equations += [_with_bodies(each, lambda body: with_threads(body, axis)) for each in run]
+        elif positions := [i for i, equation in enumerate(run) if _is_sequential(equation)]:
+            start, stop = positions[0], positions[-1] + 1
+            equations += [*run[:start], _as_call(run[start:stop], uses, axis), *run[stop:]]
+        else:
+            equations += run
+    return Program(program.inputs, equations, program.outputs)
+
+
+def _with_bodies(equation: Equation, change: Callable[[Program], Program]) -> Equation:
+    bodies = equation.programs
+    return equation.with_programs(*map(change, bodies)) if bodies else equation
+
+
+def _is_sequential(equation: Equation) -> bool:
+    primitive = equation.primitive
+    if equation.programs:
+        inside = (each for body in equation.programs for each in body.equations)
+        return isinstance(primitive, Loop) or any(map(_is_sequential, inside))
+    is_dear = primitive.cost is None and primitive.name not in _BEST_BATCHED
+    return is_dear and not all(is_small(atom.type) for atom in equation.inputs)
+
+
+def _as_call(equations: Sequence[Equation], uses: Counter[Atom], axis: BatchAxis) -> Equation:
+    inside = Counter(atom for equation in equations for atom in equation.inputs)
+    made = dict.fromkeys(variable for equation in equations for variable in equation.outputs)
+    inputs = [atom for atom in inside if isinstance(atom, Var) and atom not in made]
+    outputs = [variable for variable in made if uses[variable] > inside[variable]]
+    params = {"programs": (Program(inputs, equations, outputs),), "over": axis}
+    return Equation(_on_threads, inputs, outputs, params, equations[0].source)
+
+
+def with_labels(program: Program, axis: ops.SpanningAxis, labels: Iterator[str]) -> Program:
+    """The same program, in which each collective over `axis` has a label of its own."""
+
+    def labelled(equation: Equation) -> Equation:
+        if not isinstance(equation.primitive, ops.Collective) or equation.params["over"] != axis:
+            return _with_bodies(equation, lambda body: with_labels(body, axis, labels))
+        over = ops.SpanningAxis(axis.name, axis.size, axis.ranks, next(labels))
+        return equation._replace(params={**equation.params, "over": over})
+
+    return Program(program.inputs, list(map(labelled, program.equations)), program.outputs)
+
+
+def outline_digest(program: Program) -> str:
+    """Equal in any process for programs that differ at most in the values of their constants."""
+    numbers: dict[Atom, int] = {variable: n for n, variable in enumerate(program.inputs)}
+
+    def name(atom: Atom) -> str:
+        return str(atom.type if isinstance(atom, Literal) else numbers[atom])
+
+    words = list(map(str, program.input_types))
+    for equation in program.equations:
+        words += [equation.primitive.name, *map(name, equation.inputs)]
+        words += [*map(_plain_text, equation.params.values())]
+        words += map(outline_digest, equation.programs)
+        for variable in equation.outputs:
+            numbers[variable] = len(numbers)
+            words.append(str(variable.type))
+    words += map(name, program.outputs)
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
+
+
+def _plain_text(value: Any) -> str:
+    """Other objects are left out, since their text may hold an address."""
+    if isinstance(value, tuple):
+        return f"({','.join(map(_plain_text, value))})"
+    return repr(value) if isinstance(value, int | str | range) else ""

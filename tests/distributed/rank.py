@@ -1,0 +1,101 @@
+"""What each rank of a test job runs: python -m tests.distributed.rank SCENARIO."""
+
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad import lax
+from tests.distributed import cases
+from tests.support import assert_matches
+
+total = fg.pmap(lambda x: lax.psum(x, "i"), "i")
+
+
+def two_ranks():
+    assert fg.process_count() == fg.device_count() == 2
+    for case in cases.CASES.values():
+        cases.check_case(case)
+    cases.check_dtypes()
+    cases.check_shared_values()
+    cases.check_wave(1)
+    cases.check_wave(3)
+    with fg.disable_jit():
+        assert total(np.ones(2)).tolist() == [4, 4]
+    ordered_messages()
+
+
+def ordered_messages():
+    """A loop without a carry would otherwise be shared among threads."""
+    fg.config.update("num_threads", 2)
+    rows = np.arange(64.0)[:, None, None] * np.ones((1, 1, 5000))
+    assert_matches(lax.map(lambda x: total(fnp.sin(x)), rows), 2 * np.sin(rows))
+
+
+def four_ranks():
+    cases.check_wave(1)
+    for name in ("partial ppermute", "all_to_all"):
+        cases.check_case(cases.CASES[name])
+
+
+def disagreements():
+    """Each is an error on both ranks, after which they can go on."""
+    rank = fg.process_index()
+    both = fg.pmap(lambda x: (lax.psum(x, "i"), lax.psum(2 * x, "i")), "i")
+    mistakes = [
+        lambda: total(np.ones((1, 2 + rank))),
+        lambda: total(np.ones(1, ["float64", "int64"][rank])),
+        lambda: fg.pmap(lambda x: x * lax.axis_size("i"), "i")(np.ones(1 + rank)),
+        lambda: fg.pmap(lambda x: lax.psum([fnp.sin, fnp.cos][rank](x), "i"), "i")(np.ones(1)),
+        lambda: fg.jit(lambda x: both(x)[rank])(np.ones(1)),
+        lambda: both(lax.fori_loop(0, fnp.asarray(rank), lambda _, x: total(x), np.ones(1))),
+    ]
+    for mistake in mistakes:
+        assert "running something else" in error_of(mistake, fg.errors.DistributedError)
+        assert total(np.ones(1)) == 2
+    differing = fg.pmap(lambda x: x, out_axes=None)
+    assert "differs between shards" in error_of(lambda: differing(np.full(1, rank)), ValueError)
+    closure = fg.grad(lambda own: fg.pmap(lambda x: x * own.sum())(np.ones(1))[0])
+    assert "different numbers" in error_of(lambda: closure(np.eye(2)[rank]), RuntimeError)
+    fg.distributed.shutdown()
+    assert fg.process_count() == total(np.ones(1)) == 1
+
+
+def error_of(function, kind):
+    try:
+        function()
+    except kind as error:
+        return str(error)
+    raise AssertionError("No error was raised.")
+
+
+def index_error():
+    read = fg.pmap(lambda x, i: lax.psum(x[i], "i"), "i")
+    read(np.ones((1, 3)), np.array([5 * fg.process_index()]))
+
+
+def early_return():
+    if fg.process_index() == 0:
+        total(np.ones(1))
+
+
+def failing_exit():
+    if fg.process_index() == 1:
+        sys.exit(3)
+    time.sleep(600)
+
+
+def kill():
+    if fg.process_index() == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    total(np.ones(1))
+
+
+if __name__ == "__main__":
+    fg.distributed.initialize()
+    globals()[sys.argv[1]]()
+    print("finished")

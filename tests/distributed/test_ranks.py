@@ -1,0 +1,74 @@
+"""Real MPI jobs on this machine, over MPI's default shared-memory transport."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import funcgrad as fg
+
+pytestmark = pytest.mark.slow
+
+SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+SECONDS = 120
+
+
+def run_python(*arguments, ranks=None, **environment):
+    launcher = [shutil.which("mpiexec", path=SEARCH_PATH), "-n", str(ranks)] if ranks else []
+    return subprocess.run(
+        [*launcher, sys.executable, *arguments],
+        # At its own limit the launcher ends the ranks too.
+        env=os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS)} | environment,
+        timeout=SECONDS + 10,
+        cwd=Path(__file__).parents[2],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+
+
+def run_job(scenario, ranks=2):
+    return run_python("-m", "tests.distributed.rank", scenario, ranks=ranks)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "ranks"), [("two_ranks", 2), ("four_ranks", 4), ("disagreements", 2)]
+)
+def test_ranks_together(scenario, ranks):
+    job = run_job(scenario, ranks)
+    assert (job.returncode, job.stdout.count("finished")) == (0, ranks), job.stderr
+
+
+@pytest.mark.parametrize(
+    ("scenario", "statuses", "words"),
+    [
+        ("index_error", [1], "IndexingError"),
+        ("early_return", [1], "ending the job"),
+        ("failing_exit", [3], "Rank 1 exited with status 3"),
+        ("kill", [9, 128 + 9], ""),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(scenario, statuses, words):
+    job = run_job(scenario)
+    assert job.returncode in statuses, job.stderr
+    assert words in job.stderr
+
+
+def test_without_a_launcher_there_is_one_rank():
+    script = """if True:
+        import sys, funcgrad as fg
+        assert "mpi4py" not in sys.modules and not fg.distributed.is_initialized()
+        fg.distributed.initialize()
+        assert fg.distributed.is_initialized() and fg.process_count() == 1
+    """
+    job = run_python("-c", script)
+    assert job.returncode == 0, job.stderr
+
+
+def test_missing_mpi_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
+    with pytest.raises(fg.errors.DistributedError, match=r"funcgrad\[mpi\]"):
+        fg.distributed.initialize()
