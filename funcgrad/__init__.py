@@ -4,6 +4,7 @@ from typing import Any as _Any
 
 from funcgrad import numpy
 from funcgrad._devices import default_backend, device_get, device_put, devices
+from funcgrad._numba import from_numba, to_numba
 from funcgrad._processes import (
     device_count,
     device_put_replicated,
@@ -18,6 +19,8 @@ from funcgrad.core.array import Array
 from funcgrad.core.config import config, disable_jit
 from funcgrad.core.early import ensure_compile_time_eval
 from funcgrad.core.lazy import submodule as _submodule
+from funcgrad.debug._profile import profile
+from funcgrad.transforms import nan_search as _nan_search  # noqa: F401 (follows the settings)
 from funcgrad.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from funcgrad.transforms.callbacks import pure_callback
 from funcgrad.transforms.calls import checkpoint
@@ -47,6 +50,7 @@ __all__ = [
     "disable_jit",
     "ensure_compile_time_eval",
     "eval_shape",
+    "from_numba",
     "grad",
     "hessian",
     "jacfwd",
@@ -64,8 +68,10 @@ __all__ = [
     "pmap",
     "process_count",
     "process_index",
+    "profile",
     "pure_callback",
     "remat",
+    "to_numba",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -7,9 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from funcgrad.core.array import Array, Concrete
+from funcgrad.core.drawing import program_svg
 from funcgrad.core.source import Source, replayed_source
 from funcgrad.core.trace import Params, Primitive, current_trace
 from funcgrad.core.types import ArrayType, NDArray
+
+# A notebook shows a larger program as text.
+_MOST_EQUATIONS_DRAWN = 300
 
 
 class Var:
@@ -127,6 +131,14 @@ class Program:
     def __repr__(self) -> str:
         return "\n".join(_Printer().program(self))
 
+    def to_svg(self) -> str:
+        """The program as a graph. Pointing at an operation shows the line that it came from."""
+        return program_svg(self)
+
+    def _repr_svg_(self) -> str | None:
+        size = sum(1 for _ in self.all_equations())
+        return self.to_svg() if size <= _MOST_EQUATIONS_DRAWN else None
+
 
 Derivation = TypeVar("Derivation", bound=Callable[..., Any])
 
@@ -172,4 +184,5 @@ class _Printer:
         for name, value in equation.params.items():
             if name != "programs" and not callable(value):
                 arguments.append(f"{name}={value}")
-        return f"{self.declare(equation.outputs)} = {equation.primitive}({', '.join(arguments)})"
+        call = f"{equation.primitive}({', '.join(arguments)})"
+        return f"{self.declare(equation.outputs)} = {call}" if equation.outputs else call

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import traceback
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
@@ -19,15 +18,14 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def hide_library_frames(error: BaseException) -> None:
     """Follow it with a bare `raise`, which adds no frame. A fault of the library's keeps all."""
-    frames = list(traceback.walk_tb(error.__traceback__))
-    is_ours = [frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in frames]
-    is_fault = any(is_ours[-1:]) and not isinstance(error, FuncgradError)
-    if is_fault or config.traceback_filtering == "off":
-        return
     entries, entry = [], error.__traceback__
     while entry is not None:
         entries.append(entry)
         entry = entry.tb_next
+    is_ours = [entry.tb_frame.f_code.co_filename.startswith(_PACKAGE) for entry in entries]
+    is_fault = any(is_ours[-1:]) and not isinstance(error, FuncgradError)
+    if is_fault or config.traceback_filtering == "off":
+        return
     kept = None
     for entry, hidden in zip(reversed(entries), reversed(is_ours), strict=True):
         if not hidden:

@@ -6,22 +6,40 @@ from collections.abc import Callable
 from typing import Any
 
 from funcgrad.core.backend import executable_for, get_backend
+from funcgrad.core.errors import ArgumentError
 from funcgrad.core.program import Program
+
+# The text of each stage before the back end's. The compiler adds its own.
+STAGES: dict[str, Callable[[Program], str]] = {"traced": str}
 
 
 class Lowered:
-    """A function traced for particular argument types."""
+    """A function traced for particular argument types. `program` is what was traced."""
 
     def __init__(self, function: Callable[..., Any], program: Program, backend: str):
         self._function = function
-        self._program = program
+        self.program = program
         self._backend = backend
 
-    def as_text(self) -> str:
-        """The generated code: LLVM IR on the CPU."""
-        return get_backend(self._backend).program_text(self._program)
+    def _repr_svg_(self) -> str | None:
+        return self.program._repr_svg_()
+
+    def as_text(self, stage: str = "code") -> str:
+        """One stage of compilation.
+
+        Args:
+            stage: "traced" or "simplified" for the program before or after rewrites, "loops" for
+                the fused loops, "memory" for the memory plan, or "code" for LLVM IR or CUDA.
+        """
+        if stage in STAGES:
+            return STAGES[stage](self.program)
+        if stage != "code":
+            raise ArgumentError(
+                f"There is no stage named {stage!r}.", fix=f"Use one of {[*STAGES, 'code']}."
+            )
+        return get_backend(self._backend).program_text(self.program)
 
     def compile(self) -> Callable[..., Any]:
         """Compile now, and return the function, which takes the same arguments as before."""
-        executable_for(self._program, True)
+        executable_for(self.program, True)
         return self._function

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -14,6 +14,7 @@ from funcgrad.backends.cpu.direct_call import DirectCall
 from funcgrad.backends.cpu.frame import Unit
 from funcgrad.backends.cpu.routines import ENTRY, write_routine
 from funcgrad.backends.cpu.status import FIRST_FAILURE, OUT_OF_MEMORY
+from funcgrad.compiler import listing  # noqa: F401 (gives Lowered its stages)
 from funcgrad.compiler.fingerprint import Fingerprint, fingerprint
 from funcgrad.compiler.lowering import lower_program
 from funcgrad.compiler.simplifier import simplify
@@ -28,17 +29,16 @@ _MOST_RECENT_PROGRAMS = 128
 _Entry = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
-def _generated(program: Program) -> Unit:
+def _generated(program: Program, has_gil: bool = True) -> Unit:
     with expression_scope():
-        return write_routine(lower_program(program))
+        return write_routine(lower_program(program), has_gil)
 
 
 def program_text(program: Program) -> str:
     return _generated(simplify(program, True)[0]).module.text()
 
 
-def _compiled(program: Program, identity: Fingerprint) -> cache.Code:
-    unit = _generated(program)
+def code_of(unit: Unit, identity: Fingerprint) -> cache.Code:
     failures = [
         [failure.error, failure.what, failure.fix, identity.sources.index(failure.source)]
         for failure in unit.failures
@@ -46,7 +46,7 @@ def _compiled(program: Program, identity: Fingerprint) -> cache.Code:
     return cache.Code.of(unit.module, failures)
 
 
-class _Loaded:
+class Loaded:
     def __init__(self, code: cache.Code):
         self._library = machine.link(code.object, code.imports, [ENTRY])
         self.address: int = self._library[ENTRY]
@@ -54,29 +54,36 @@ class _Loaded:
         self.failures = code.details
 
 
-_recent: OrderedDict[str, _Loaded] = OrderedDict()
+_recent: OrderedDict[str, Loaded] = OrderedDict()
 
 
-def _loaded(program: Program, identity: Fingerprint) -> _Loaded:
+def _loaded(key: str, build: Callable[[], cache.Code]) -> Loaded:
     # Each step on the dictionary is atomic; at worst two threads compile the same program.
-    loaded = _recent.pop(identity.digest, None)
+    loaded = _recent.pop(key, None)
     if loaded is None:
-        loaded = _Loaded(cache.compiled(identity.digest, lambda: _compiled(program, identity)))
-    _recent[identity.digest] = loaded
+        loaded = Loaded(cache.compiled(key, build))
+    _recent[key] = loaded
     if len(_recent) > _MOST_RECENT_PROGRAMS:
         _recent.popitem(last=False)
     return loaded
 
 
 class Executable:
+    # Whether its caller holds the GIL, which long programs then let go of.
+    has_gil = True
+
     def __init__(self, program: Program, embed_numbers: bool):
         simplified, constants = simplify(program, embed_numbers)
         identity = fingerprint(simplified)
-        self.code = _loaded(simplified, identity)
         self.constants = [_plain(constant) for constant in constants]
         self.input_types = program.input_types
         self.output_types = program.output_types
         self._sources = identity.sources
+        self.code = self.load(simplified, identity)
+
+    def load(self, program: Program, identity: Fingerprint) -> Loaded:
+        key = f"{identity.digest} {self.has_gil}"
+        return _loaded(key, lambda: code_of(_generated(program, self.has_gil), identity))
 
     def __call__(self, arguments: Sequence[NDArray]) -> list[NDArray]:
         results = [np.empty(*type) for type in self.output_types]
