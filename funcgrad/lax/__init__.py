@@ -10,6 +10,7 @@ from funcgrad.lax._elementwise import *
 from funcgrad.lax._linear_solve import *
 from funcgrad.lax._loops import *
 from funcgrad.lax._ordering import *
+from funcgrad.lax._root import *
 from funcgrad.lax._shapes import *
 from funcgrad.lax._slicing import *
 from funcgrad.lax._windows import *

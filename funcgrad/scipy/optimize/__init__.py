@@ -1,0 +1,31 @@
+"""Roots, minima and fits, with SciPy's signatures and with derivatives taken at the solution."""
+
+from funcgrad.scipy.optimize._least_squares import curve_fit, least_squares
+from funcgrad.scipy.optimize._minimize import Bounds, minimize
+from funcgrad.scipy.optimize._result import OptimizeResult, OptimizeWarning
+from funcgrad.scipy.optimize._root import fsolve, root
+from funcgrad.scipy.optimize._scalar import (
+    bisect,
+    brentq,
+    fixed_point,
+    minimize_scalar,
+    newton,
+    root_scalar,
+)
+
+__all__ = [
+    "Bounds",
+    "OptimizeResult",
+    "OptimizeWarning",
+    "bisect",
+    "brentq",
+    "curve_fit",
+    "fixed_point",
+    "fsolve",
+    "least_squares",
+    "minimize",
+    "minimize_scalar",
+    "newton",
+    "root",
+    "root_scalar",
+]

@@ -1,0 +1,309 @@
+"""Nonlinear least squares and curve fitting."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad.core import tree
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import ArgumentError, ShapeError, warn
+from funcgrad.core.tree import Partial, PyTree
+from funcgrad.scipy._iterative import Function, as_count, nan_unless, run, tolerance
+from funcgrad.scipy.linalg import solve_triangular
+from funcgrad.scipy.optimize import _levenberg
+from funcgrad.scipy.optimize._implicit import at_minimum
+from funcgrad.scipy.optimize._problem import (
+    Box,
+    Problem,
+    Residuals,
+    Space,
+    as_arrays,
+    box_of,
+    epsilon,
+    free_unknowns,
+    method_named,
+    observer,
+    observing,
+    problem_of,
+    report,
+    unknowns,
+)
+from funcgrad.scipy.optimize._result import OptimizeResult, OptimizeWarning, result_of
+
+_METHODS = dict.fromkeys(("trf", "dogbox", "lm"))
+_UNBOUNDED = (-np.inf, np.inf)
+_TOLERANCE = 1e-8
+
+
+def _cost(loss: str, function: Function, f_scale: Array, x: Array) -> Array:
+    return _levenberg.total_loss(loss, function(x), f_scale)
+
+
+def fit(
+    problem: Problem,
+    x0: Array,
+    box: Box | None = None,
+    *,
+    ftol: Any = _TOLERANCE,
+    xtol: Any = _TOLERANCE,
+    gtol: Any = _TOLERANCE,
+    max_nfev: Any = None,
+    loss: str = "linear",
+    f_scale: Any = 1.0,
+    x_scale: Array | None = None,
+    observe: Function | None = None,
+) -> OptimizeResult:
+    """`least_squares` on vectors. A tolerance of None is switched off, as in SciPy."""
+    tolerances = [
+        tolerance(0 if t is None else t, _TOLERANCE, x0.dtype) for t in (ftol, xtol, gtol)
+    ]
+    limits = _levenberg.Limits(*tolerances, max_nfev=as_count(max_nfev, 200 * (x0.size + 1)))
+    f_scale = fnp.asarray(f_scale, x0.dtype)
+    operands = problem, x0, box, limits, f_scale, x_scale
+    found = run(_levenberg.levenberg_marquardt, *operands, loss=loss, observe=observe)
+    success = found.status > 0
+    objective = Partial(lambda *inputs: _cost(loss, *inputs), problem.function, f_scale)
+    x, cost = at_minimum(found.x, found.cost, success, objective, box)
+    residuals, columns = problem.value_and_columns(x)
+    weights = 1 if loss == "linear" else _levenberg.loss_weights(loss, residuals, f_scale)
+    gradient = (columns * weights) @ (residuals * weights)
+    active = fnp.zeros(x.shape, int)
+    if box is not None:
+        active = (x >= box.upper).astype(int) - (x <= box.lower)
+    return result_of(
+        _levenberg.MESSAGES,
+        x=x,
+        cost=cost,
+        fun=residuals,
+        jac=(columns * weights).T,
+        grad=gradient,
+        optimality=fnp.max(fnp.where(free_unknowns(box, x, gradient), abs(gradient), 0)),
+        active_mask=active,
+        success=success,
+        status=found.status,
+        nit=found.evaluations - 1,
+        nfev=found.evaluations,
+        njev=found.evaluations,
+    )
+
+
+def _sides(bounds: Any) -> tuple[Any, Any] | None:
+    sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    if not hasattr(sides, "__len__") or len(sides) != 2:
+        raise ArgumentError(
+            "bounds must be a pair (lower, upper), or a Bounds.",
+            fix="Give all the lower bounds and then all the upper ones, with np.inf for none.",
+        )
+    is_unbounded = all(isinstance(side, float) for side in sides) and tuple(sides) == _UNBOUNDED
+    return None if is_unbounded else (sides[0], sides[1])
+
+
+def least_squares(
+    fun: Function,
+    x0: PyTree,
+    jac: Any = "2-point",
+    bounds: Any = _UNBOUNDED,
+    method: str = "trf",
+    ftol: Any = _TOLERANCE,
+    xtol: Any = _TOLERANCE,
+    gtol: Any = _TOLERANCE,
+    x_scale: Any = None,
+    loss: str = "linear",
+    f_scale: Any = 1.0,
+    diff_step: Any = None,
+    *,
+    max_nfev: Any = None,
+    verbose: int = 0,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    callback: Function | None = None,
+) -> OptimizeResult:
+    """Minimise half the sum of squares of `fun(x, *args, **kwargs)`, by Levenberg-Marquardt.
+
+    The arguments and the result are SciPy's. Every `method` names the same algorithm, which takes
+    bounds and losses, and the Jacobian is exact whatever finite differences `jac` names. `x` and
+    `cost` have derivatives in `args`, `bounds` and what `fun` closes over; NaN unless `success`.
+    """
+    method_named(_METHODS, method, "least_squares")
+    if not isinstance(loss, str) or loss not in _levenberg.LOSSES:
+        raise ArgumentError(f"There is no loss {loss!r}.", fix=f"Use {list(_levenberg.LOSSES)}.")
+    space, residuals, sides = unknowns(x0, "least_squares"), Residuals(), _sides(bounds)
+    problem = problem_of(
+        "least_squares", fun, jac, space, lambda f, x: f(x, *args, **(kwargs or {})), residuals
+    )
+    if not residuals.space.size:
+        raise ShapeError("least_squares: fun returns no residuals.", fix="Return at least one.")
+    by_jacobian = x_scale is None or (isinstance(x_scale, str) and x_scale == "jac")
+    with observing(callback, "least_squares"):
+        result = fit(
+            problem,
+            space.vector,
+            sides and box_of(space, *sides),
+            ftol=ftol,
+            xtol=xtol,
+            gtol=gtol,
+            max_nfev=max_nfev,
+            loss=loss,
+            f_scale=f_scale,
+            x_scale=None if by_jacobian else space.filled(x_scale, "x_scale"),
+            observe=observer(callback, space, "cost", _levenberg.STOPPED),
+        )
+    result.update(
+        x=space.unravel(result.x),
+        fun=residuals.space.unravel(result.fun),
+        grad=space.unravel(result.grad),
+    )
+    report(verbose, result)
+    return result
+
+
+def curve_fit(
+    f: Function,
+    xdata: Any,
+    ydata: Any,
+    p0: Any = None,
+    sigma: Any = None,
+    absolute_sigma: bool = False,
+    check_finite: bool | None = None,
+    bounds: Any = _UNBOUNDED,
+    method: str | None = None,
+    jac: Any = None,
+    *,
+    full_output: bool = False,
+    nan_policy: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Fit `ydata = f(xdata, *parameters)`, and return the parameters and their covariance.
+
+    Both are NaN if the fit fails, as it does for data that are not finite unless
+    `nan_policy="omit"`. If `p0` is a dict or another pytree, `f` takes it as one argument.
+    `kwargs` go to `least_squares`, and may include `maxfev`.
+    """
+    is_array_like = isinstance(xdata, list | tuple | np.ndarray) or hasattr(xdata, "to_numpy")
+    xdata, ydata = _data(xdata) if is_array_like else xdata, _data(ydata)
+    start = as_arrays(_first_guess(f, bounds) if p0 is None else p0)
+    if nan_policy not in (None, "omit", "raise"):
+        raise ArgumentError(
+            f"nan_policy={nan_policy!r} is not valid.", fix='Use "omit" or "raise".'
+        )
+    if (check_finite and nan_policy is None) or nan_policy == "raise":
+        _check_finite(xdata, ydata)
+    kept = _known_points(xdata, ydata, sigma) if nan_policy == "omit" else True
+
+    def call(function: Function, parameters: PyTree) -> Array:
+        spread = parameters if isinstance(start, Array) else [parameters]
+        return fnp.asarray(function(xdata, *spread))
+
+    def residuals(parameters: PyTree) -> Array:
+        model = call(f, parameters)
+        if model.shape != ydata.shape and model.size != 1:
+            raise ShapeError(
+                f"curve_fit: f returns {model.type}, but ydata is {ydata.type}.",
+                fix="Return one value for each datum, and use vmap for many data sets.",
+            )
+        return _whitened(fnp.where(kept, model - ydata, 0).ravel(), sigma)
+
+    def jacobian(parameters: PyTree) -> Array:
+        return _whitened(fnp.where(fnp.reshape(kept, (-1, 1)), call(jac, parameters), 0), sigma)
+
+    if "maxfev" in kwargs:
+        kwargs["max_nfev"] = kwargs.pop("maxfev") or None
+    kwargs.pop("epsfcn", None)
+    derivative = jacobian if callable(jac) else jac
+    found = least_squares(residuals, start, derivative, bounds, method or "lm", **kwargs)
+    points = fnp.sum(fnp.broadcast_to(kept, ydata.shape)) * (2 if ydata.dtype.kind == "c" else 1)
+    covariance = _covariance(found, None if absolute_sigma else points)
+    estimates = nan_unless(
+        found.success, (found.x, covariance), found.reason
+    )
+    if not full_output:
+        return estimates
+    return *estimates, {"nfev": found.nfev, "fvec": found.fun}, found.message, found.status
+
+
+def _data(values: Any) -> Array:
+    array = fnp.asarray(values)
+    return array if array.dtype.kind in "fc" else array.astype(float)
+
+
+def _check_finite(*data: Any) -> None:
+    for leaf in tree.leaves(data):
+        if isinstance(leaf, Concrete) and not np.isfinite(leaf).all():
+            raise ArgumentError("The data contain NaN or infinity.", fix='Pass nan_policy="omit".')
+
+
+def _known_points(xdata: Any, ydata: Array, sigma: Any) -> Array:
+    if np.ndim(sigma) == 2:
+        raise ArgumentError('nan_policy="omit" takes no matrix sigma.', fix="Remove those points.")
+    missing = fnp.isnan(xdata)
+    return ~(fnp.isnan(ydata) | missing.any(tuple(range(missing.ndim - ydata.ndim))))
+
+
+def _first_guess(f: Function, bounds: Any) -> Array:
+    """As in SciPy: ones, or a point inside the bounds."""
+    parameters = inspect.signature(f).parameters.values()
+    count = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) - 1
+    if count < 1:
+        raise ArgumentError("curve_fit cannot count the parameters of f.", fix="Give p0.")
+    ones, sides = fnp.ones(count), _sides(bounds)
+    if sides is None:
+        return ones
+    lower, upper = box_of(Space(ones), *sides)
+    above = fnp.where(upper < np.inf, (lower + upper) / 2, lower + 1)
+    return fnp.where(lower > -np.inf, above, fnp.where(upper < np.inf, upper - 1, 1))
+
+
+def _whitened(rows: Array, sigma: Any) -> Array:
+    if sigma is None:
+        return rows
+    sigma, count = _data(sigma), len(rows)
+    if sigma.size == 1 or sigma.shape == (count,):
+        return (rows.T / sigma.ravel()).T
+    if sigma.shape == (count, count):
+        return solve_triangular(fnp.linalg.cholesky(sigma), rows, lower=True)
+    raise ShapeError(
+        f"curve_fit: sigma is {sigma.type}, but there are {count} data.",
+        fix="Give a standard deviation for each, or their covariance matrix.",
+    )
+
+
+def _covariance(found: OptimizeResult, points: Array | None) -> Array:
+    """The inverse of J'J, times the variance of the residuals if `points` gives their number."""
+    size = found.jac.shape[1]
+    if size <= _levenberg.MOST_FOR_NORMAL_EQUATIONS:
+        inverse, lengths = _inverse_by_sums(list(found.jac.T))
+    else:
+        padded = fnp.pad(found.jac, [(0, max(size - len(found.jac), 0)), (0, 0)])
+        root = solve_triangular(fnp.linalg.qr(padded, mode="r"), fnp.eye(size, dtype=padded.dtype))
+        inverse, lengths = root @ root.T, fnp.sum(padded**2, 0)
+    # How many times the other parameters inflate the variance of each; rounding limits it.
+    inflation = fnp.diagonal(inverse) * lengths
+    is_known = ((inflation > 0) & (inflation < (100 * epsilon(inverse.dtype)) ** -2)).all()
+    if points is not None:
+        inverse = inverse * (2 * found.cost / (points - size).astype(inverse.dtype))
+        is_known &= points > size
+    if isinstance(is_known, Concrete) and found.success and not is_known:
+        warn("Covariance of the parameters could not be estimated", OptimizeWarning)
+    return fnp.where(is_known, inverse, np.inf)
+
+
+def _inverse_by_sums(columns: list[Array]) -> tuple[Array, Array]:
+    """Modified Gram-Schmidt, which needs no library call: (J'J)^-1, and the diagonal of J'J."""
+    lengths = fnp.array([fnp.sum(column**2) for column in columns])
+    recipes = list(fnp.eye(len(columns), dtype=lengths.dtype))
+    inverse = fnp.zeros((len(columns),) * 2, lengths.dtype)
+    for i in range(len(columns)):
+        square = fnp.sum(columns[i] ** 2)
+        inverse += fnp.outer(recipes[i], recipes[i]) / square
+        for j in range(i + 1, len(columns)):
+            share = fnp.sum(columns[i] * columns[j]) / square
+            columns[j], recipes[j] = (
+                columns[j] - share * columns[i],
+                recipes[j] - share * recipes[i],
+            )
+    return inverse, lengths

@@ -1,0 +1,198 @@
+"""Newton's method for systems of equations, with a line search or with a trust region."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from funcgrad import lax
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.scipy._iterative import Function, choose, first_that_holds
+from funcgrad.scipy.optimize import _linear
+from funcgrad.scipy.optimize._problem import Problem, all_finite, epsilon, inner, iterate, norm
+from funcgrad.transforms.autodiff import jvp
+
+# The first three are MINPACK's codes, which SciPy reports.
+CONVERGED, EXHAUSTED, STALLED, SINGULAR, NOT_FINITE = 1, 2, 4, 6, 7
+MESSAGES = {
+    CONVERGED: "The solution converged.",
+    EXHAUSTED: "The limit on iterations or on calls of the function was reached.",
+    STALLED: "The iteration is not making progress: there may be no root near the starting point.",
+    SINGULAR: "The Jacobian is singular or not finite: there may be no root near this point.",
+    NOT_FINITE: "The function returned NaN or infinity.",
+}
+_SUFFICIENT_DECREASE = 1e-4
+_SHORTEST_FRACTION = 1e-12
+
+
+class Limits(NamedTuple):
+    xtol: Array
+    xatol: Array
+    ftol: Array
+    fatol: Array
+    maxiter: Array
+    maxfev: Array
+
+
+class Search(NamedTuple):
+    x: Array
+    residual: Array
+    iterations: Array
+    evaluations: Array
+    status: Array
+    # The trust region: its radius and the scale of each unknown.
+    region: tuple[Array, ...] = ()
+
+
+class _Tests:
+    """When a search ends."""
+
+    def __init__(self, problem: Problem, x0: Array, limits: Limits):
+        self.limits = limits
+        residual = problem.function(x0)
+        self.small_residual = fnp.maximum(limits.fatol, limits.ftol * fnp.max(abs(residual)))
+        # Without a floor, a multiple root at zero would be approached for ever.
+        self.floor = limits.xtol * norm(x0)
+        status = first_that_holds(
+            (~all_finite(x0, residual), NOT_FINITE), (self.vanishes(residual), CONVERGED)
+        )
+        self.start = Search(x0, residual, fnp.asarray(0), fnp.asarray(1), status)
+
+    def vanishes(self, residual: Array) -> Array:
+        return fnp.max(abs(residual)) <= self.small_residual
+
+    def is_last(self, x: Array, step: Array) -> Array:
+        """Whether a full Newton step is within the tolerance."""
+        scale = fnp.maximum(norm(x), self.floor)
+        relative = fnp.maximum(self.limits.xtol, 4 * epsilon(x.dtype))
+        return norm(step) <= relative * scale + self.limits.xatol
+
+    def judged(self, search: Search, converged: Array, *failures: tuple[Array, int]) -> Search:
+        out_of_calls = search.evaluations >= self.limits.maxfev
+        status = first_that_holds(
+            (converged | self.vanishes(search.residual), CONVERGED),
+            *failures,
+            ((search.iterations >= self.limits.maxiter) | out_of_calls, EXHAUSTED),
+        )
+        return search._replace(status=status)
+
+
+def _direction(
+    problem: Problem, x: Array, residual: Array, preconditioner: Function | None, linear: str
+) -> tuple[Array, Array]:
+    """The Newton step, and the Jacobian times it."""
+    if linear == "dense":
+        jacobian = problem.value_and_columns(x)[1].T
+        step = fnp.linalg.solve(jacobian, -residual)
+        return step, jacobian @ step
+    rough = functools.partial(_linear.krylov, preconditioner=preconditioner, roughly=True)
+    step = (_linear.sparse if linear == "sparse" else rough)(problem.function, x, -residual)
+    return step, jvp(problem.function, (x,), (step,))[1]
+
+
+def line_search_newton(
+    problem: Problem,
+    x0: Array,
+    limits: Limits,
+    preconditioner: Function | None,
+    *,
+    linear: str,
+    observe: Function | None,
+) -> Search:
+    """Newton steps, each halved until it reduces the norm of the residual."""
+    tests = _Tests(problem, x0, limits)
+
+    def advance(search: Search) -> Search:
+        x, size = search.x, norm(search.residual)
+        step, image = _direction(problem, x, search.residual, preconditioner, linear)
+        unexplained = norm(image + search.residual) / size
+        is_descent = unexplained < 0.99
+        is_last = (unexplained < 0.1) & tests.is_last(x, step)
+
+        def is_acceptable(fraction: Array, residual: Array) -> Array:
+            decreases = norm(residual) < (1 - _SUFFICIENT_DECREASE * fraction) * size
+            return decreases | (is_last & all_finite(residual))
+
+        def goes_on(trial: tuple[Array, Array, Array]) -> Array:
+            fraction, residual, _ = trial
+            return is_descent & ~is_acceptable(fraction, residual) & (fraction > _SHORTEST_FRACTION)
+
+        def halve(trial: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            fraction = trial[0] / 2
+            return fraction, problem.function(x + fraction * step), trial[2] + 1
+
+        untried = fnp.asarray(2, x.dtype), search.residual * fnp.nan, search.evaluations
+        fraction, residual, evaluations = lax.while_loop(goes_on, halve, untried)
+        moved = is_acceptable(fraction, residual)
+        point = choose(moved, (x + fraction * step, residual), (x, search.residual))
+        return tests.judged(
+            Search(point[0], point[1], search.iterations + 1, evaluations, search.status),
+            is_last & moved & (fraction == 1),
+            (~is_descent, SINGULAR),
+            (~moved & ~all_finite(residual), NOT_FINITE),
+            (~moved, STALLED),
+        )
+
+    return iterate(advance, tests.start, observe)
+
+
+def _dogleg(newton: Array, cauchy: Array, radius: Array) -> Array:
+    """Where the path from 0 through `cauchy` to `newton` leaves the ball."""
+    near = norm(cauchy)
+    direction = (newton - cauchy) / norm(newton - cauchy)
+    along = inner(cauchy / radius, direction)
+    distance = fnp.sqrt(along**2 + 1 - (near / radius) ** 2) - along
+    edge = fnp.where(
+        near >= radius, cauchy * (radius / near), cauchy + radius * distance * direction
+    )
+    return fnp.where(norm(newton) <= radius, newton, edge)
+
+
+def dogleg_newton(
+    problem: Problem, x0: Array, limits: Limits, factor: Array, *, observe: Function | None
+) -> Search:
+    """Powell's hybrid method (1970), scaled as in MINPACK, with a new Jacobian at every step."""
+    tests = _Tests(problem, x0, limits)
+    rounding = epsilon(x0.dtype)
+
+    def advance(search: Search) -> Search:
+        x, size, (radius, scale) = search.x, norm(search.residual), search.region
+        columns = problem.value_and_columns(x)[1]
+        scale = fnp.maximum(scale, fnp.sqrt(fnp.sum(columns**2, 1)))
+        scale = fnp.where(scale > 0, scale, 1)
+        first_radius = factor * fnp.where((x == 0).all(), 1, norm(scale * x))
+        first_radius = fnp.maximum(first_radius, rounding**0.5 * size)
+        radius = fnp.where(search.iterations == 0, first_radius, radius)
+
+        def remaining(step: Array) -> Array:
+            """The share of the residual that the linear model leaves after a step."""
+            return norm(search.residual + step @ columns) / size
+
+        newton = fnp.linalg.solve(columns.T, -search.residual)
+        is_regular = remaining(newton) < 0.1
+        downhill = -(columns @ (search.residual / size)) / scale
+        cauchy = downhill * size * (norm(downhill) / norm((downhill / scale) @ columns)) ** 2
+        is_last = is_regular & tests.is_last(x, newton)
+        scaled = _dogleg(fnp.where(is_regular, scale * newton, cauchy), cauchy, radius)
+        step = fnp.where(is_last, newton, scaled / scale)
+
+        residual = problem.function(x + step)
+        predicted = 1 - remaining(step) ** 2
+        ratio = (1 - (norm(residual) / size) ** 2) / predicted
+        is_last &= all_finite(residual)
+        point = choose(is_last | (ratio > _SUFFICIENT_DECREASE), (x + step, residual), search[:2])
+        wider = fnp.where(ratio > 0.5, fnp.maximum(radius, 2 * norm(scaled)), radius)
+        region = fnp.where(ratio > 0.1, wider, norm(scaled) / 3), scale
+        is_stuck = ~(predicted > 4 * rounding) | (x + step == x).all()
+        counts = search.iterations + 1, search.evaluations + 1
+        return tests.judged(
+            Search(point[0], point[1], *counts, search.status, region),
+            is_last,
+            (is_stuck & ~is_regular, SINGULAR),
+            (is_stuck & ~all_finite(residual), NOT_FINITE),
+            (is_stuck, STALLED),
+        )
+
+    region = fnp.zeros((), x0.dtype), fnp.zeros_like(x0)
+    return iterate(advance, tests.start._replace(region=region), observe)

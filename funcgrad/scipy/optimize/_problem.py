@@ -1,0 +1,306 @@
+"""Turns a user's unknowns, function and options into what the algorithms work on."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from funcgrad import lax
+from funcgrad import numpy as fnp
+from funcgrad.core import tree
+from funcgrad.core.array import Array
+from funcgrad.core.config import disable_jit
+from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
+from funcgrad.core.trace import EVALUATION, current_trace
+from funcgrad.core.tree import PyTree
+from funcgrad.core.types import FLOAT64, DType, is_inexact, real_dtype
+from funcgrad.flatten_util import ravel_pytree
+from funcgrad.scipy._iterative import RUNNING, Function, traced
+from funcgrad.scipy.optimize._result import OptimizeResult
+from funcgrad.transforms.autodiff import jvp, value_and_grad
+from funcgrad.transforms.closure import Closure
+from funcgrad.transforms.flattening import check_callable
+from funcgrad.transforms.vmap import vmap
+
+State = TypeVar("State")
+Choice = TypeVar("Choice")
+FINITE_DIFFERENCES = ("2-point", "3-point", "cs")
+
+
+def _is_scalars(node: Any) -> bool:
+    """Whether this is a list or a tuple of scalars, which SciPy reads as a vector."""
+    if type(node) not in (list, tuple) or not node:
+        return False
+    return all(np.isscalar(item) or getattr(item, "shape", None) == () for item in node)
+
+
+def _is_array_like(node: Any) -> bool:
+    if type(node) is list and node and all(type(row) is list and _is_scalars(row) for row in node):
+        return len({len(row) for row in node}) == 1
+    return _is_scalars(node)
+
+
+def as_arrays(value: PyTree) -> PyTree:
+    """A tree of floating-point arrays, in which lists of numbers have become arrays."""
+
+    def inexact(leaf: Any) -> Array:
+        array = fnp.asarray(leaf)
+        return array.astype(array.dtype if is_inexact(array.dtype) else FLOAT64)
+
+    return tree.tree_map(inexact, value, is_leaf=_is_array_like)
+
+
+class Space:
+    """A tree of arrays seen as one real vector. A complex number is two of its elements."""
+
+    def __init__(self, example: PyTree):
+        self.example = as_arrays(example)
+        self.vector, self._unravel = ravel_pytree(tree.tree_map(_real_parts, self.example))
+        self.size, self.dtype = self.vector.size, self.vector.dtype
+
+    def unravel(self, vector: Array) -> PyTree:
+        def restored(model: Array, parts: Array) -> Array:
+            return lax.complex(parts[0], parts[1]) if model.dtype.kind == "c" else parts
+
+        return tree.tree_map(restored, self.example, self._unravel(vector))
+
+    def filled(self, value: PyTree, name: str) -> Array:
+        """The vector of a scalar, or of a tree like the example whose leaves broadcast."""
+        given = as_arrays(value)
+        if isinstance(given, Array) and given.shape in ((), (1,), (self.size,)):
+            return fnp.broadcast_to(given, (self.size,)).astype(self.dtype)
+        try:
+            full = tree.tree_map(lambda x, y: fnp.broadcast_to(y, x.shape), self.example, given)
+        except ValueError:
+            raise ShapeError(
+                f"{name} does not fit the unknowns, which are {describe(self.example)}.",
+                fix="Give a scalar, or a value for each unknown.",
+            ) from None
+        return self.filled(ravel_pytree(full)[0], name)
+
+
+class Residuals:
+    """Flattens what a function returns, and remembers in `space` how to restore it."""
+
+    space: Space
+
+    def __call__(self, returned: PyTree) -> Array:
+        arrays = as_arrays(returned)
+        self.space = Space(fnp.atleast_1d(arrays) if isinstance(arrays, Array) else arrays)
+        return self.space.vector
+
+
+def _real_parts(x: Array) -> Array:
+    return fnp.stack([x.real, x.imag]) if x.dtype.kind == "c" else x
+
+
+def describe(value: PyTree) -> str:
+    return str(tree.tree_map(lambda x: str(x.type), value))
+
+
+def unknowns(x0: PyTree, name: str, scalars_are_vectors: bool = True) -> Space:
+    start = as_arrays(x0)
+    if scalars_are_vectors and isinstance(start, Array):
+        start = fnp.atleast_1d(start)
+    space = Space(start)
+    if not space.size:
+        raise ShapeError(f"{name}: x0 is empty.", fix="Give at least one unknown.")
+    return space
+
+
+def check_real(value: Array, description: str) -> Array:
+    if value.dtype.kind == "c":
+        raise DTypeError(
+            f"{description} must be real, not {value.type}.", fix="Use .real or abs(...) ** 2."
+        )
+    return value
+
+
+class Problem(NamedTuple):
+    """A function of the vector of unknowns, and its derivative if the user gave one."""
+
+    function: Closure
+    derivative: Closure | None
+
+    def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
+        if self.derivative is None:
+            return value_and_grad(self.function)(x)
+        return self.function(x), self.derivative(x)
+
+    def value_and_columns(self, x: Array) -> tuple[Array, Array]:
+        """The value, and the transposed Jacobian, whose long axis is then the contiguous one."""
+        if self.derivative is not None:
+            return self.function(x), self.derivative(x).T
+        basis = fnp.eye(x.size, dtype=x.dtype)
+        return vmap(lambda v: jvp(self.function, (x,), (v,)), out_axes=(None, 0))(basis)
+
+
+def problem_of(
+    name: str,
+    fun: Function,
+    jac: Any,
+    space: Space,
+    call: Callable[[Function, PyTree], Any],
+    flatten: Callable[[Any], Array],
+    lift: bool = True,
+) -> Problem:
+    """`call(fun, x)` adds the extra arguments, and `flatten` makes one array of the result."""
+    check_callable(fun, name)
+    if jac is True:
+        both = fun
+        fun, jac = (lambda *a, **k: both(*a, **k)[0]), (lambda *a, **k: both(*a, **k)[1])
+    elif not (callable(jac) or jac is None or jac is False or jac in FINITE_DIFFERENCES):
+        raise ArgumentError(f"{name}: jac={jac!r} is not valid.", fix="Leave it out.")
+
+    def value(x: Array) -> Array:
+        return flatten(call(fun, space.unravel(x))).astype(real_dtype(x.dtype))
+
+    function = traced(value, space.vector, name, lift)
+    shape = (*function.program.output_types[0].shape, space.size)
+
+    def derivative(x: Array) -> Array:
+        found = Space(call(jac, space.unravel(x)))
+        is_matrix = len(shape) == 2 and getattr(found.example, "ndim", 0) == 2
+        if found.size != np.prod(shape) or (is_matrix and found.example.shape != shape):
+            raise ShapeError(
+                f"{name}: jac returns {describe(found.example)}, but needs the shape {shape}.",
+                fix="Correct it, or leave it out to get the exact derivative.",
+            )
+        return found.vector.reshape(shape).astype(x.dtype)
+
+    return Problem(function, traced(derivative, space.vector, name) if callable(jac) else None)
+
+
+class Box(NamedTuple):
+    """Bounds on the unknowns."""
+
+    lower: Array
+    upper: Array
+
+    def clip(self, x: Array) -> Array:
+        return fnp.minimum(fnp.maximum(x, self.lower), self.upper)
+
+    def holds(self, x: Array, gradient: Array) -> tuple[Array, Array]:
+        """Which unknowns the lower and the upper bound keep from going downhill."""
+        at_upper = (x >= self.upper) & ((gradient < 0) | (self.lower == self.upper))
+        return (x <= self.lower) & (gradient > 0), at_upper
+
+
+def free_unknowns(box: Box | None, x: Array, gradient: Array) -> Array:
+    if box is None:
+        return fnp.ones(x.shape, bool)
+    return ~fnp.logical_or(*box.holds(x, gradient))
+
+
+def clipped(box: Box | None, x: Array) -> Array:
+    return x if box is None else box.clip(x)
+
+
+def starting_point(box: Box | None, x0: Array) -> Array:
+    """`x0` moved inside the bounds. If traced bounds cross, NaN makes that member fail."""
+    return x0 if box is None else fnp.where(box.lower <= box.upper, box.clip(x0), np.nan)
+
+
+def box_of(space: Space, lower: PyTree, upper: PyTree) -> Box:
+    box = Box(space.filled(lower, "The lower bound"), space.filled(upper, "The upper bound"))
+    if current_trace() is EVALUATION and (box.lower > box.upper).any():
+        raise ArgumentError("A lower bound is above its upper bound.", fix="Exchange them.")
+    return box
+
+
+def norm(x: Array) -> Array:
+    """The Euclidean norm, scaled so that it neither overflows nor underflows."""
+    largest = fnp.max(abs(x))
+    scale = fnp.where((largest > 0) & (largest < np.inf), largest, 1)
+    return scale * fnp.sqrt(fnp.sum((x / scale) ** 2))
+
+
+def inner(x: Array, y: Array) -> Array:
+    return fnp.sum(x * y)
+
+
+def all_finite(*arrays: Array) -> Array:
+    result = fnp.isfinite(arrays[0]).all()
+    for array in arrays[1:]:
+        result = result & fnp.isfinite(array).all()
+    return result
+
+
+def epsilon(dtype: DType) -> float:
+    return float(np.finfo(dtype).eps)
+
+
+def iterate(step: Callable[[State], State], start: State, observe: Function | None) -> State:
+    """Repeat `step` while the state's `status` is RUNNING, and show each state to `observe`."""
+
+    def observed(state: State) -> State:
+        following = step(state)
+        return following if observe is None else observe(following)
+
+    return lax.while_loop(lambda state: state.status == RUNNING, observed, start)
+
+
+@contextlib.contextmanager
+def observing(callback: Function | None, name: str) -> Iterator[None]:
+    """A callback needs numbers, so the iteration that it watches runs in Python."""
+    if callback is None:
+        yield
+        return
+    check_callable(callback, f"The callback of {name}")
+    if current_trace() is not EVALUATION:
+        raise ArgumentError(
+            f"{name} cannot call a callback under a transform.",
+            fix="Leave it out, or use fg.debug.print or fg.debug.callback in the function.",
+        )
+    with disable_jit():
+        yield
+
+
+def method_named(methods: Mapping[str, Choice], method: Any, name: str) -> Choice:
+    for known, choice in methods.items():
+        if isinstance(method, str) and method.lower() == known.lower():
+            return choice
+    raise ArgumentError(f"{name} has no method {method!r}.", fix=f"Use one of {list(methods)}.")
+
+
+def checked_options(
+    options: Mapping[str, Any] | None, known: Collection[str], name: str
+) -> dict[str, Any]:
+    if unknown := sorted(set(options or ()) - set(known)):
+        raise ArgumentError(
+            f"{name} does not support {unknown}.", fix=f"Its options are {sorted(known)}."
+        )
+    return dict(options or ())
+
+
+def report(wanted: Any, result: Any) -> None:
+    """Print the outcome, as SciPy's `disp` and `verbose` ask, if it is known."""
+    if wanted and current_trace() is EVALUATION:
+        print(f"{result.message}\nIterations: {result.nit}. Evaluations: {result.nfev}.")
+
+
+def observer(callback: Function | None, space: Space, field: str, stopped: int) -> Function | None:
+    """Adapts a callback of either of SciPy's forms. `field` names the objective in the state."""
+    if callback is None:
+        return None
+    try:
+        wants_result = list(inspect.signature(callback).parameters) == ["intermediate_result"]
+    except ValueError:
+        wants_result = False
+
+    def observe(state: Any) -> Any:
+        x = space.unravel(state.x)
+        try:
+            if wants_result:
+                callback(intermediate_result=OptimizeResult({"x": x, field: getattr(state, field)}))
+            else:
+                callback(x)
+        except StopIteration:
+            return state._replace(status=fnp.asarray(stopped))
+        return state
+
+    return observe

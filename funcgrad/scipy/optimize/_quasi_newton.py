@@ -1,0 +1,145 @@
+"""BFGS, and its limited-memory form with bounds."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from funcgrad import lax
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.scipy._iterative import Function
+from funcgrad.scipy.optimize._descent import (
+    CONVERGED,
+    NOT_FINITE,
+    STALLED,
+    Descent,
+    Limits,
+    first_state,
+    judged,
+    steepest_slope,
+)
+from funcgrad.scipy.optimize._line_search import Point, Wolfe, line_search
+from funcgrad.scipy.optimize._problem import (
+    Box,
+    Problem,
+    epsilon,
+    free_unknowns,
+    inner,
+    iterate,
+    norm,
+)
+
+
+def _is_curved(step: Array, change: Array) -> Array:
+    """Whether a step and the change of the gradient keep the estimate positive definite."""
+    return inner(step, change) > epsilon(step.dtype) * inner(abs(step), abs(change))
+
+
+class Inverse(NamedTuple):
+    """An estimate of the inverse Hessian, and how many updates it has had."""
+
+    matrix: Array
+    updates: Array
+
+    def times(self, gradient: Array, free: Array) -> Array:
+        return self.matrix @ gradient
+
+    def updated(self, step: Array, change: Array) -> Inverse:
+        image, curvature = self.matrix @ change, inner(step, change)
+        mixed = fnp.outer(step * ((1 + inner(change, image) / curvature) / 2) - image, step)
+        is_curved = _is_curved(step, change)
+        matrix = fnp.where(is_curved, self.matrix + (mixed + mixed.T) / curvature, self.matrix)
+        return Inverse(matrix, self.updates + is_curved)
+
+    def forgotten(self, condition: Array) -> Inverse:
+        identity = fnp.eye(len(self.matrix), dtype=self.matrix.dtype)
+        matrix = fnp.where(condition, identity, self.matrix)
+        return Inverse(matrix, fnp.where(condition, 0, self.updates))
+
+
+class History(NamedTuple):
+    """The latest steps and changes of the gradient, in a ring."""
+
+    steps: Array
+    changes: Array
+    updates: Array
+
+    def times(self, gradient: Array, free: Array) -> Array:
+        """The two-loop recursion (Nocedal, 1980), in the space of the free unknowns."""
+        size = len(self.steps)
+        count = fnp.minimum(self.updates, size)
+
+        def pair(age: Array) -> tuple[Array, Array]:
+            slot = (self.updates - 1 - age) % size
+            return fnp.where(free, self.steps[slot], 0), fnp.where(free, self.changes[slot], 0)
+
+        def backwards(age: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            (vector, weights, shares, scale), (step, change) = carry, pair(age)
+            is_curved, curvature = _is_curved(step, change), inner(step, change)
+            weight = fnp.where(is_curved, 1 / curvature, 0)
+            share = weight * inner(step, vector)
+            scale = fnp.where(is_curved & (scale == 0), curvature / inner(change, change), scale)
+            return vector - share * change, weights.at[age].set(weight), shares.at[age].set(share), scale
+
+        def forwards(done: Array, vector: Array) -> Array:
+            age = count - 1 - done
+            step, change = pair(age)
+            return vector + (shares[age] - weights[age] * inner(change, vector)) * step
+
+        zeros = fnp.zeros(size, gradient.dtype)
+        start = fnp.where(free, gradient, 0), zeros, zeros, zeros[0]
+        vector, weights, shares, scale = lax.fori_loop(0, count, backwards, start)
+        return lax.fori_loop(0, count, forwards, vector * fnp.where(scale > 0, scale, 1))
+
+    def updated(self, step: Array, change: Array) -> History:
+        slot = self.updates % len(self.steps)
+        steps, changes = self.steps.at[slot].set(step), self.changes.at[slot].set(change)
+        return History(steps, changes, self.updates + 1)
+
+    def forgotten(self, condition: Array) -> History:
+        return self._replace(updates=fnp.where(condition, 0, self.updates))
+
+
+def quasi_newton(
+    problem: Problem,
+    x0: Array,
+    box: Box | None,
+    limits: Limits,
+    wolfe: Wolfe,
+    estimate: Inverse | History,
+    *,
+    order: float,
+    observe: Function | None,
+) -> Descent:
+    """Line searches along the estimated Newton direction. A failed one restarts the estimate."""
+
+    def advance(state: Descent) -> Descent:
+        x, estimate = state.x, state.memory
+        direction = -estimate.times(state.gradient, free_unknowns(box, x, state.gradient))
+        if box is not None:
+            leaves = ((x <= box.lower) & (direction < 0)) | ((x >= box.upper) & (direction > 0))
+            direction = fnp.where(leaves, 0, direction)
+        is_fresh = estimate.updates == 0
+        length = fnp.where(is_fresh, fnp.minimum(1, 1 / norm(direction)), 1)
+        step = line_search(problem, Point(x, state.fun, state.gradient), direction, length, box, wolfe)
+        point = step.point
+        estimate = estimate.updated(point.x - x, point.gradient - state.gradient)
+        counts = state.iterations + 1, state.evaluations + step.trials
+        following = Descent(*point, *counts, state.status, estimate.forgotten(~step.has_moved))
+
+        # Little progress means convergence only if nothing held the step back.
+        is_full = step.is_done & ~step.is_bent & ~is_fresh
+        size = fnp.maximum(fnp.maximum(abs(state.fun), abs(point.value)), 1)
+        is_level = (state.fun - point.value <= limits.ftol * size) & (limits.ftol > 0)
+        is_short = norm(point.x - x) < limits.xtol * (limits.xtol + norm(point.x))
+        is_stuck = is_fresh & ~step.has_moved
+        return judged(
+            following,
+            limits,
+            (steepest_slope(following, box, order) <= limits.gtol, CONVERGED),
+            (is_full & (is_level | is_short), CONVERGED),
+            (is_stuck & ~step.is_finite, NOT_FINITE),
+            (is_stuck, STALLED),
+        )
+
+    return iterate(advance, first_state(problem, x0, box, limits, order, estimate), observe)

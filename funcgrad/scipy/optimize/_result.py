@@ -1,0 +1,93 @@
+"""What the solvers return."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ConcretizationTypeError
+from funcgrad.core.tracer import Tracer
+
+Messages = Mapping[int, str]
+# Fields that are worked out from `status`. SciPy's scalar root finders call the message `flag`.
+_TEXTS = ("message", "flag")
+
+
+class OptimizeWarning(UserWarning):
+    """A result is less than was asked for."""
+
+
+class OptimizeResult(dict[str, Any]):
+    """A solver's result, as in SciPy: a dict whose items are attributes too.
+
+    It is a pytree, so it can be returned from `jit` and `vmap`. `message` is looked up from
+    `status` when it is read, and for a batch it is an array of strings.
+    """
+
+    _messages: tuple[tuple[int, str], ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"The result has no {name!r}. It has {list(self)}.") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __missing__(self, name: str) -> Any:
+        if name not in _TEXTS or not self._messages:
+            raise KeyError(name)
+        status = self["status"]
+        if isinstance(status, Tracer):
+            raise ConcretizationTypeError(
+                "The message of a traced result is not known yet.",
+                fix="Return the result or its status from the transformed function, and read it "
+                "there.",
+            )
+        texts = np.vectorize(dict(self._messages).get, otypes=[object])(np.asarray(status))
+        return texts if texts.ndim else texts.item()
+
+    def reason(self) -> str:
+        """The messages of the members that failed."""
+        texts = np.asarray(self["message"], object)[~np.asarray(self["success"])]
+        return " ".join(dict.fromkeys(texts.ravel()))
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or (name == "message" and bool(self._messages))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (this is `get`)
+
+    def __dir__(self) -> list[str]:
+        return [*self, "message"]
+
+    def __repr__(self) -> str:
+        known = self._messages and not isinstance(self.get("status"), Tracer)
+        fields = ({"message": self["message"]} if known else {}) | dict(self)
+        width = max(map(len, fields), default=0)
+        indented = (str(value).replace("\n", "\n" + " " * (width + 2)) for value in fields.values())
+        return "\n".join(f"{k:>{width}}: {v}" for k, v in zip(fields, indented, strict=True))
+
+
+def result_of(messages: Messages | Iterable[tuple[int, str]], /, **fields: Any) -> OptimizeResult:
+    result = OptimizeResult(fields)
+    result.__dict__["_messages"] = tuple(dict(messages).items())
+    return result
+
+
+def _flatten(result: OptimizeResult) -> tuple[list[Any], Hashable]:
+    words = {name: value for name, value in result.items() if isinstance(value, str)}
+    names = tuple(name for name in result if name not in words)
+    return [result[name] for name in names], (names, tuple(words.items()), result._messages)
+
+
+def _unflatten(static: Any, values: Iterable[Any]) -> OptimizeResult:
+    names, words, messages = static
+    return result_of(messages, **dict(zip(names, values, strict=True)), **dict(words))
+
+
+tree.register_pytree_node(OptimizeResult, _flatten, _unflatten)

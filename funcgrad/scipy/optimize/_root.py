@@ -1,0 +1,196 @@
+"""Roots of systems of equations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.tree import PyTree
+from funcgrad.scipy._iterative import (
+    Function,
+    as_count,
+    extra_arguments,
+    nan_unless,
+    run,
+    tolerance,
+    traced,
+)
+from funcgrad.scipy.optimize import _linear, _newton
+from funcgrad.scipy.optimize._implicit import at_root
+from funcgrad.scipy.optimize._least_squares import fit
+from funcgrad.scipy.optimize._problem import (
+    Problem,
+    Residuals,
+    Space,
+    checked_options,
+    describe,
+    method_named,
+    observing,
+    problem_of,
+    report,
+    unknowns,
+)
+from funcgrad.scipy.optimize._result import OptimizeResult, result_of
+from funcgrad.transforms.closure import Closure
+from funcgrad.transforms.implicit import frozen
+
+# SciPy's other methods approximate the Jacobian, which is not needed where it is exact.
+_METHODS = (
+    {name: name for name in ("hybr", "lm", "sparse", "krylov")}
+    | dict.fromkeys(("newton", "broyden1", "broyden2"), "dense")
+    | dict.fromkeys(("anderson", "df-sane", "diagbroyden", "excitingmixing"), "krylov")
+    | {"linearmixing": "krylov"}
+)
+_OPTIONS = ("xtol", "xatol", "ftol", "fatol", "maxiter", "maxfev", "disp", "eps")
+_OWN_OPTIONS = {"hybr": ("factor", "col_deriv"), "lm": ("col_deriv",), "krylov": ("jac_options",)}
+_XTOL = 1.49012e-08
+
+
+def root(
+    fun: Function,
+    x0: PyTree,
+    args: Any = (),
+    method: str = "hybr",
+    jac: Any = None,
+    tol: Any = None,
+    callback: Function | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResult:
+    """Solve `fun(x, *args) = 0`, for an array or a pytree `x`.
+
+    Args:
+        method: "hybr" (Newton with a trust region), "lm" (Levenberg-Marquardt), or Newton with a
+            line search: "newton" (dense), "sparse" (the pattern is found automatically) or
+            "krylov" (GMRES).
+        jac: not needed, since the exact Jacobian is the default.
+        tol: the relative size of the last Newton step, `xtol` among the options.
+        options: xtol, xatol, ftol, fatol, maxiter, maxfev and disp. "krylov" takes a
+            preconditioner as `jac_options={"inner_M": function}`.
+
+    Returns:
+        x, fun, success, status, message, nit and nfev. `x` has derivatives in `args` and in what
+        `fun` closes over, which are NaN unless `success`.
+    """
+    kind = method_named(_METHODS, method, "root")
+    settings = checked_options(options, (*_OPTIONS, *_OWN_OPTIONS.get(kind, ())), "root")
+    if kind in ("sparse", "krylov") and callable(jac):
+        raise ArgumentError(f"root: method={method!r} takes no jac.", fix="Leave it out.")
+    if settings.get("col_deriv") and callable(by_column := jac):
+        jac = lambda *inputs: fnp.asarray(by_column(*inputs)).T  # noqa: E731
+    space, residuals, extra = unknowns(x0, "root"), Residuals(), extra_arguments(args)
+    # The sparsity pattern may depend on the function's constants, so they stay in it.
+    lift = kind != "sparse"
+    problem = problem_of("root", fun, jac, space, lambda f, x: f(x, *extra), residuals, lift)
+    limits = _limits(settings, tol, space)
+    if residuals.space.size != space.size and not (
+        kind == "lm" and residuals.space.size > space.size
+    ):
+        raise ShapeError(
+            f"root: fun returns {describe(residuals.space.example)} for the unknowns "
+            f"{describe(space.example)}, but needs one equation for each unknown.",
+            fix="Use least_squares if there are more or fewer, and a complex x0 for a complex root.",
+        )
+
+    def observe(search: _newton.Search) -> _newton.Search:
+        assert callback is not None
+        callback(space.unravel(search.x), residuals.space.unravel(search.residual))
+        return search
+
+    with observing(callback, "root"):
+        found = _solve(kind, problem, space, limits, settings, callback and observe)
+    result = result_of(
+        _newton.MESSAGES,
+        x=space.unravel(found.x),
+        fun=residuals.space.unravel(problem.function(found.x)),
+        success=found.status == _newton.CONVERGED,
+        status=found.status,
+        nit=found.iterations,
+        nfev=found.evaluations,
+        method=method,
+    )
+    report(settings.get("disp"), result)
+    return result
+
+
+def _limits(settings: Mapping[str, Any], tol: Any, space: Space) -> _newton.Limits:
+    return _newton.Limits(
+        tolerance(settings.get("xtol", tol), _XTOL, space.dtype),
+        tolerance(settings.get("xatol"), 0.0, space.dtype),
+        tolerance(settings.get("ftol"), 0.0, space.dtype),
+        tolerance(settings.get("fatol"), 0.0, space.dtype),
+        as_count(_unless_zero(settings.get("maxiter")), 400),
+        as_count(_unless_zero(settings.get("maxfev")), 2**62),
+    )
+
+
+def _unless_zero(limit: Any) -> Any:
+    """MINPACK reads a limit of 0 as the default."""
+    return None if isinstance(limit, int) and limit == 0 else limit
+
+
+def _solve(
+    kind: str,
+    problem: Problem,
+    space: Space,
+    limits: _newton.Limits,
+    settings: Mapping[str, Any],
+    observe: Function | None,
+) -> _newton.Search:
+    """The finished search, whose `x` has its derivative."""
+    x0, preconditioner = space.vector, _preconditioner(settings, space)
+    if kind == "lm":
+        nearest = fit(problem, x0, xtol=limits.xtol, max_nfev=fnp.minimum(*limits[-2:]))
+        if nearest.fun.size > x0.size:
+            failure = fnp.where(nearest.status == 0, _newton.EXHAUSTED, _newton.NOT_FINITE)
+            status = fnp.where(nearest.success, _newton.CONVERGED, failure)
+            return _newton.Search(nearest.x, nearest.fun, nearest.nit, nearest.nfev, status)
+        # The smallest residual need not be zero, so Newton's method has the last word.
+        x0 = frozen(nearest.x)
+    if kind in ("hybr", "lm"):
+        factor = fnp.asarray(settings.get("factor", 100), space.dtype)
+        found = run(_newton.dogleg_newton, problem, x0, limits, factor, observe=observe)
+    else:
+        operands = problem, x0, limits, preconditioner
+        found = run(_newton.line_search_newton, *operands, linear=kind, observe=observe)
+    solvers = {"sparse": (_linear.sparse,), "krylov": (_linear.krylov, preconditioner)}
+    success = found.status == _newton.CONVERGED
+    x = at_root(found.x, success, problem.function, *solvers.get(kind, (_linear.dense,)))
+    return found._replace(x=x)
+
+
+def _preconditioner(settings: Mapping[str, Any], space: Space) -> Closure | None:
+    inverse = checked_options(settings.get("jac_options"), ["inner_M"], "jac_options").get(
+        "inner_M"
+    )
+    if inverse is None:
+        return None
+
+    def apply(vector: Array) -> Array:
+        applied = inverse(space.unravel(vector)) if callable(inverse) else inverse @ vector
+        return Space(applied).vector.astype(vector.dtype)
+
+    return traced(apply, space.vector, "root")
+
+
+def fsolve(
+    func: Function,
+    x0: PyTree,
+    args: Any = (),
+    fprime: Function | None = None,
+    full_output: bool = False,
+    col_deriv: bool = False,
+    xtol: float = _XTOL,
+    maxfev: int = 0,
+    *,
+    epsfcn: float | None = None,
+    factor: float = 100,
+) -> Any:
+    """The `x` of `root`, which is NaN on failure; or (x, info, status, message)."""
+    options = {"col_deriv": col_deriv, "xtol": xtol, "maxfev": maxfev, "factor": factor}
+    found = root(func, x0, args, jac=fprime, options=options)
+    if full_output:
+        return found.x, {"nfev": found.nfev, "fvec": found.fun}, found.status, found.message
+    return nan_unless(found.success, found.x, found.reason)

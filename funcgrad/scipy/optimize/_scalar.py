@@ -1,0 +1,302 @@
+"""Roots and minima of functions of one unknown, and fixed points."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ArgumentError, ShapeError
+from funcgrad.core.tree import Partial, PyTree
+from funcgrad.core.types import FLOAT64, is_inexact
+from funcgrad.scipy._iterative import (
+    Function,
+    as_count,
+    as_scalar,
+    extra_arguments,
+    nan_unless,
+    run,
+    tolerance,
+    traced,
+)
+from funcgrad.scipy.optimize import _descent, _linear
+from funcgrad.scipy.optimize import _scalar_methods as methods
+from funcgrad.scipy.optimize._implicit import LARGEST_DENSE, at_minimum, at_root
+from funcgrad.scipy.optimize._minimize import objective_value
+from funcgrad.scipy.optimize._problem import (
+    Box,
+    Space,
+    check_real,
+    checked_options,
+    describe,
+    epsilon,
+    method_named,
+    report,
+    unknowns,
+)
+from funcgrad.scipy.optimize._result import OptimizeResult, result_of
+from funcgrad.transforms.closure import Closure
+from funcgrad.transforms.flattening import check_callable
+
+_BRACKETING = ("brentq", "brenth", "ridder", "toms748", "bisect")
+_ROOT_METHODS = {name: name for name in (*_BRACKETING, "newton", "halley", "secant")}
+_BRACKET_XTOL, _OPEN_XTOL = 2e-12, 1.48e-08
+
+
+def _points(values: Sequence[Any], name: str, lengths: Sequence[int]) -> tuple[Array, ...]:
+    """Real scalars of one floating-point dtype."""
+    if not hasattr(values, "__len__") or len(values) not in lengths:
+        raise ArgumentError(f"{name} must hold {' or '.join(map(str, lengths))} numbers.")
+    fix = "Use vmap to solve many problems at once."
+    scalars = [check_real(as_scalar(value, f"Each of {name}", fix), name) for value in values]
+    dtype = fnp.result_type(*values, 1.0)
+    return tuple(scalar.astype(dtype) for scalar in scalars)
+
+
+def _elementwise(function: Function, x: Array, extra: tuple[Any, ...], name: str) -> Closure:
+    check_callable(function, name)
+
+    def value(point: Array) -> Array:
+        found = fnp.asarray(function(point, *extra))
+        if found.size not in (1, x.size):
+            raise ShapeError(
+                f"{name}: the function returns {found.type} for {x.type}.",
+                fix="Use root for a system, and vmap to solve many problems at once.",
+            )
+        if x.dtype.kind != "c":
+            check_real(found, "For a real starting point, the function")
+        shaped = found.reshape(x.shape if found.size == x.size else ())
+        return fnp.broadcast_to(shaped, x.shape).astype(x.dtype)
+
+    return traced(value, x, name)
+
+
+def _divided_by_slope(function: Function, x: Array, change: Array) -> Array:
+    return change / methods.slope_of(function)(x)
+
+
+def root_scalar(
+    f: Function,
+    args: Any = (),
+    method: str | None = None,
+    bracket: Sequence[Any] | None = None,
+    fprime: Any = None,
+    fprime2: Any = None,
+    x0: Any = None,
+    x1: Any = None,
+    xtol: Any = None,
+    rtol: Any = None,
+    maxiter: Any = None,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResult:
+    """Solve `f(x, *args) = 0` for a scalar, in a `bracket` or from a guess `x0`, as in SciPy.
+
+    Returns:
+        SciPy's root, converged, flag, iterations and function_calls; and as from `root`, x, fun,
+        success, status and message. The root's derivatives are NaN unless it converged.
+    """
+    given = checked_options(options, ("xtol", "rtol", "maxiter"), "root_scalar")
+    xtol, rtol = given.get("xtol", xtol), given.get("rtol", rtol)
+    maxiter, extra = given.get("maxiter", maxiter), extra_arguments(args)
+    by_guess = "halley" if fprime2 else "newton" if fprime or x1 is None else "secant"
+    default = by_guess if bracket is None else "brentq"
+    method = method_named(_ROOT_METHODS, method or default, "root_scalar")
+    needed = "bracket" if method in _BRACKETING else "x0"
+    if (bracket if method in _BRACKETING else x0) is None:
+        raise ArgumentError(f"root_scalar: {method} needs {needed}.", fix="Give bracket or x0.")
+    f, *derivatives = _separated(f, fprime, fprime2)
+    if bracket is not None and method in _BRACKETING:
+        a, b = _points(bracket, "bracket", [2])
+        function = _elementwise(f, a, extra, "root_scalar")
+        relative = tolerance(4 * epsilon(a.dtype) if rtol is None else rtol, 0.0, a.dtype)
+        absolute = tolerance(xtol, _BRACKET_XTOL, a.dtype)
+        limits = methods.Limits(absolute, relative, as_count(maxiter, 100))
+        found = run(methods.bracketed_root, function, a, b, limits, bisect=method == "bisect")
+    else:
+        x0 = fnp.asarray(x0)
+        x0 = x0.astype(x0.dtype if is_inexact(x0.dtype) else FLOAT64)
+        function = _elementwise(f, x0, extra, "root_scalar")
+        slope, bend = (d and _elementwise(d, x0, extra, "root_scalar") for d in derivatives)
+        is_secant = method == "secant" and x1 is not None
+        second = fnp.broadcast_to(fnp.asarray(x1, x0.dtype), x0.shape) if is_secant else None
+        tolerances = tolerance(xtol, _OPEN_XTOL, x0.dtype), tolerance(rtol, 0.0, x0.dtype)
+        limits = methods.Limits(*tolerances, as_count(maxiter, 50))
+        operands = function, slope, bend, x0, second, limits
+        found = run(methods.open_root, *operands, halley=method == "halley")
+    success = found.status == methods.CONVERGED
+    x = at_root(found.best.x, success, function, _divided_by_slope)
+    return result_of(
+        methods.MESSAGES,
+        root=x,
+        converged=success,
+        iterations=found.iterations,
+        function_calls=found.iterations + (2 if method in (*_BRACKETING, "secant") else 1),
+        x=x,
+        fun=function(x),
+        success=success,
+        status=found.status,
+        method=method,
+    )
+
+
+def _separated(f: Function, fprime: Any, fprime2: Any) -> list[Any]:
+    """(f, fprime, fprime2), where True for a derivative means that `f` returns it too."""
+    count = 3 if fprime2 is True else 2 if fprime is True else 0
+    parts = [lambda *inputs, k=k: f(*inputs)[k] for k in range(count)]
+    return parts + [f, fprime or None, fprime2 or None][count:]
+
+
+def _bare_root(found: OptimizeResult, full_output: bool, disp: bool) -> Any:
+    root = nan_unless(found.converged, found.root, found.reason if disp else None)
+    return (root, found) if full_output else root
+
+
+def brentq(
+    f: Function,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    xtol: Any = _BRACKET_XTOL,
+    rtol: Any = None,
+    maxiter: Any = 100,
+    full_output: bool = False,
+    disp: bool = True,
+) -> Any:
+    """A root of `f` between `a` and `b`, or NaN. With `full_output`, `root_scalar`'s result too."""
+    found = root_scalar(f, args, "brentq", (a, b), xtol=xtol, rtol=rtol, maxiter=maxiter)
+    return _bare_root(found, full_output, disp)
+
+
+def bisect(
+    f: Function,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    xtol: Any = _BRACKET_XTOL,
+    rtol: Any = None,
+    maxiter: Any = 100,
+    full_output: bool = False,
+    disp: bool = True,
+) -> Any:
+    """As `brentq`, by bisection alone."""
+    found = root_scalar(f, args, "bisect", (a, b), xtol=xtol, rtol=rtol, maxiter=maxiter)
+    return _bare_root(found, full_output, disp)
+
+
+def newton(
+    func: Function,
+    x0: Any,
+    fprime: Function | None = None,
+    args: Any = (),
+    tol: Any = _OPEN_XTOL,
+    maxiter: Any = 50,
+    fprime2: Function | None = None,
+    x1: Any = None,
+    rtol: Any = 0.0,
+    full_output: bool = False,
+    disp: bool = True,
+) -> Any:
+    """A root of `func` near `x0`, or NaN. For an array, each element is a problem of its own."""
+    found = root_scalar(func, args, None, None, fprime, fprime2, x0, x1, tol, rtol, maxiter)
+    return _bare_root(found, full_output, disp)
+
+
+def _displacement(function: Function, x: Array) -> Array:
+    return function(x) - x
+
+
+def fixed_point(
+    func: Function,
+    x0: PyTree,
+    args: Any = (),
+    xtol: Any = 1e-08,
+    maxiter: Any = 500,
+    method: str = "del2",
+    *,
+    full_output: bool = False,
+) -> Any:
+    """The array or pytree `x` with `func(x, *args) == x`, or NaN if the iteration fails.
+
+    "del2" speeds up the plain "iteration" by Aitken's extrapolation. With `full_output` the result
+    is one like `root`'s, with x, fun (which is `func(x) - x`), success, status, message and nit.
+    """
+    accelerate = method_named({"del2": True, "iteration": False}, method, "fixed_point")
+    check_callable(func, "fixed_point")
+    space, extra = unknowns(x0, "fixed_point", scalars_are_vectors=False), extra_arguments(args)
+
+    def image(x: Array) -> Array:
+        found = Space(func(space.unravel(x), *extra))
+        if found.size != space.size:
+            raise ShapeError(
+                f"fixed_point: func turns {describe(space.example)} into {describe(found.example)}.",
+                fix="Give x0 the shape of what func returns.",
+            )
+        return found.vector.astype(x.dtype)
+
+    function, relative = traced(image, space.vector, "fixed_point"), tolerance(xtol, 1e-8, space.dtype)
+    limits = methods.Limits(0 * relative, relative, as_count(maxiter, 500))
+    found = run(methods.steffensen, function, space.vector, limits, accelerate=accelerate)
+    success, residual = found.status == methods.CONVERGED, Partial(_displacement, function)
+    solver = (_linear.dense,) if space.size <= LARGEST_DENSE else (_linear.krylov, None)
+    x = at_root(found.best.x, success, residual, *solver)
+    result = result_of(
+        methods.MESSAGES,
+        x=space.unravel(x),
+        fun=space.unravel(residual(x)),
+        success=success,
+        status=found.status,
+        nit=found.iterations,
+    )
+    return result if full_output else nan_unless(success, result.x, result.reason)
+
+
+def _of_only_element(function: Function, x: Array) -> Array:
+    return function(x[0])
+
+
+def minimize_scalar(
+    fun: Function,
+    bracket: Sequence[Any] | None = None,
+    bounds: Sequence[Any] | None = None,
+    args: Any = (),
+    method: str | None = None,
+    tol: Any = None,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResult:
+    """A local minimum of `fun(x, *args)` by Brent's method, with SciPy's arguments and result."""
+    names = {"brent": False, "golden": False, "bounded": True}
+    bounded = bounds is not None if method is None else method_named(names, method, "minimize_scalar")
+    if bounded != (bounds is not None):
+        raise ArgumentError('minimize_scalar: bounds and method="bounded" go together.')
+    name = "xatol" if bounded else "xtol"
+    settings = {name: tol} | checked_options(options, (name, "maxiter", "disp"), "minimize_scalar")
+    if bounds is not None:
+        points = _points(bounds, "bounds", [2])
+    else:
+        points = _points((0.0, 1.0) if bracket is None else bracket, "bracket", [2, 3])
+    check_callable(fun, "minimize_scalar")
+    dtype, extra = points[0].dtype, extra_arguments(args)
+    function = traced(
+        lambda x: objective_value(fun(x, *extra)).astype(dtype), points[0], "minimize_scalar"
+    )
+    absolute = tolerance(settings.get("xatol"), 1e-5, dtype) / 3 if bounded else fnp.asarray(1e-11, dtype)
+    relative = tolerance(settings.get("xtol"), _OPEN_XTOL, dtype) + 2 * epsilon(dtype)
+    limits = methods.Limits(absolute, relative, as_count(settings.get("maxiter"), 500))
+    found = run(methods.scalar_minimum, function, points, limits, bounded=bounded)
+    success = found.status == methods.CONVERGED
+    box = Box(points[0][None], points[1][None]) if bounded else None
+    objective = Partial(_of_only_element, function)
+    x, value = at_minimum(found.best.x[None], found.best.value, success, objective, box)
+    failure = fnp.where(found.status == methods.EXHAUSTED, _descent.EXHAUSTED, _descent.NOT_FINITE)
+    result = result_of(
+        _descent.MESSAGES | {_descent.NOT_FINITE: "No bracket with a finite minimum was found."},
+        x=x[0],
+        fun=value,
+        success=success,
+        status=fnp.where(success, _descent.CONVERGED, failure),
+        nit=found.iterations,
+        nfev=found.iterations + 1,
+    )
+    report(settings.get("disp"), result)
+    return result
