@@ -48,7 +48,7 @@ def union(parts: Sequence[Dependence]) -> Dependence:
     return functools.reduce(operator.add, distinct.values()) if distinct else None
 
 
-def _check_size(entries: int) -> None:
+def check_size(entries: int) -> None:
     if entries > _MOST_ENTRIES:
         raise ArgumentError(
             f"This derivative is not sparse: up to {entries:,} entries of a step can be nonzero.",
@@ -65,7 +65,7 @@ def picked(dependence: Dependence, rows: NDArray) -> Dependence:
         return None
     rows = np.ravel(rows)
     lengths = np.append(np.diff(dependence.indptr), 0)[rows]
-    _check_size(int(lengths.sum()))
+    check_size(int(lengths.sum()))
     part = dependence[rows[lengths > 0]]
     indptr = np.concatenate([[0], np.cumsum(lengths)], dtype=part.indptr.dtype)
     return scipy.sparse.csr_array((part.data, part.indices, indptr), (rows.size, part.shape[1]))
@@ -75,11 +75,11 @@ def linked(dependence: Dependence, targets: NDArray, sources: NDArray, size: int
     """Each of `targets`, among `size` elements, depends on what its source does. -1 is no link."""
     if dependence is None:
         return None
-    _check_size(np.broadcast(targets, sources).size)
+    check_size(np.broadcast(targets, sources).size)
     targets, sources = (each.ravel() for each in np.broadcast_arrays(targets, sources))
     valid = (targets >= 0) & (sources >= 0)
     pairs = targets[valid], sources[valid]
-    _check_size(min(int(np.diff(dependence.indptr)[pairs[1]].sum()), size * dependence.shape[1]))
+    check_size(min(int(np.diff(dependence.indptr)[pairs[1]].sum()), size * dependence.shape[1]))
     links = scipy.sparse.csr_array(
         (np.ones(len(pairs[0]), bool), pairs), (size, dependence.shape[0])
     )
@@ -153,7 +153,7 @@ def _along_axis(equation: Equation, x: Operand) -> Dependence:
 def _running(equation: Equation, *operands: Operand) -> Dependence:
     type, order = equation.outputs[0].type, -1 if equation.params["reverse"] else 1
     lines = np.moveaxis(numbers(type.shape), equation.params["axis"], 0)[::order]
-    _check_size(type.size * len(lines) // 2)
+    check_size(type.size * len(lines) // 2)
     later, earlier = np.tril_indices(len(lines))
     return linked(_elementwise(equation, *operands), lines[later], lines[earlier], type.size)
 
@@ -206,7 +206,7 @@ def _dot(equation: Equation, *operands: Operand) -> Dependence:
         weights = other.known()
         if weights is not None and not weights.all():
             batch, column, term = np.nonzero(grouped(weights, 1 - side))
-            _check_size(len(batch) * free)
+            check_size(len(batch) * free)
             return linked(x.dependence, results[batch, :, column], own[batch, :, term], size)
         sums = linked(x.dependence, numbers((batches, free, 1)), own, batches * free)
         rows = np.empty(size, int)
@@ -222,7 +222,7 @@ def _correlate(equation: Equation, x: Operand, kernel: Operand) -> Dependence:
     taps = np.ones(kernel.type.shape[batch:], bool)
     taps = taps if weights is None else weights.any(tuple(range(batch)))
     windows = np.lib.stride_tricks.sliding_window_view(numbers(x.type.shape), taps.shape, axes)  # type: ignore[call-overload]
-    _check_size(type.size * int(taps.sum()))
+    check_size(type.size * int(taps.sum()))
     sliding = linked(x.dependence, numbers(type.shape)[..., None], windows[..., taps], type.size)
     return union([sliding, *everything([kernel], [type], batch)])
 

@@ -2,42 +2,32 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.compiler.fingerprint import parameter_text
 from funcgrad.core import tree
-from funcgrad.core.array import Array, Concrete, with_weak_type
-from funcgrad.core.errors import ArgumentError, DifferentiationError, ShapeError
-from funcgrad.core.program import Atom, Literal, Program
-from funcgrad.core.pruning import without_dead_code
+from funcgrad.core.array import Array, Concrete
+from funcgrad.core.errors import (ArgumentError, ConcretizationTypeError, DifferentiationError, ShapeError)
+from funcgrad.core.program import Program
+from funcgrad.core.pruning import chosen, merged, negated, without_dead_code
 from funcgrad.core.staging import stage
-from funcgrad.core.types import INT64, NDArray, is_inexact
+from funcgrad.core.types import FLOAT64, ArrayType, NDArray, is_inexact
 from funcgrad.flatten_util import ravel_pytree
-from funcgrad.sparse._colouring import colouring_for
+from funcgrad.sparse._colouring import Colouring, colourings_for
 from funcgrad.sparse._csr import CSR, as_csr, with_pattern
-from funcgrad.sparse._detection import detect
-from funcgrad.sparse._pattern import Pattern, take
-from funcgrad.transforms.autodiff import (
-    Argnums,
-    Function,
-    check_input_dtypes,
-    check_output_dtype,
-    grad,
-    jvp,
-    select_arguments,
-    vjp,
-)
-from funcgrad.transforms.flattening import check_callable, named_after
+from funcgrad.sparse._known_patterns import pattern_of
+from funcgrad.sparse._pattern import Pattern, place
+from funcgrad.transforms.autodiff import (Argnums, Function, check_input_dtypes, check_output_dtype, grad, jvp, select_arguments, vjp)
+from funcgrad.transforms.flattening import check_callable, flatten_arrays, named_after
 from funcgrad.transforms.vmap import vmap
 
-_MOST_REMEMBERED_PATTERNS = 16
-_patterns: dict[bytes, Pattern] = {}
+_NAME = "sparse.jacobian"
+_LONG_AXIS = 16
 
 
 def jacobian(
@@ -53,25 +43,30 @@ def jacobian(
     Arrays and pytrees are flattened in the order of `ravel_pytree`. `sparsity` is a matrix whose
     entries include all that can be nonzero; without it the pattern is found from the program.
     """
-    check_callable(fun, "sparse.jacobian")
+    check_callable(fun, _NAME)
     given = None if sparsity is None else as_csr(sparsity)._pattern
 
     @named_after(fun)
     def sparse_jacobian(*args: Any, **kwargs: Any) -> Any:
-        restricted, point = select_arguments(fun, argnums, args, kwargs, "sparse.jacobian")
-        x = _as_vector(point, holomorphic)
-        flat = _on_vectors(restricted, point, has_aux)
-        pattern = given or _detected(fun, argnums, has_aux, args, kwargs, x)
-        value, aux = flat(x)
-        if holomorphic:
-            check_output_dtype(value.type, "sparse.jacobian", holomorphic)
-        if pattern.shape != (value.size, x.size):
-            raise ShapeError(
-                f"sparsity has shape {pattern.shape}, but the Jacobian has {(value.size, x.size)}."
+        point = select_arguments(fun, argnums, args, kwargs, _NAME)[1]
+        inputs = flatten_arrays(check_input_dtypes(point, _NAME, holomorphic, False), "x")[0]
+        if not holomorphic and any(leaf.dtype.kind == "c" for leaf in inputs):
+            raise DifferentiationError(
+                "sparse.jacobian needs real inputs.",
+                fix="Pass holomorphic=True for a holomorphic function, or split x into its parts.",
             )
-        matrix = _evaluated(lambda x: flat(x)[0], x, value, pattern)
-        matrix = matrix if given is None else _verified(lambda x: flat(x)[0], x, matrix)
-        return (matrix, aux) if has_aux else matrix
+        value_only = functools.partial(_without_aux, fun) if has_aux else fun
+        function = _traced(value_only, argnums, args, kwargs, inputs)
+        for type in function.program.output_types * holomorphic:
+            check_output_dtype(type, _NAME, holomorphic)
+        shape = tuple(sum(x.size for x in each) for each in (function.program.output_types, inputs))
+        if given is None:
+            matrix = _evaluated(function, pattern_of(function.program, len(inputs)))
+        elif given.shape == shape:
+            matrix = _verified(function, _evaluated(function, given))
+        else:
+            raise ShapeError(f"sparsity has shape {given.shape}, but the Jacobian has {shape}.")
+        return (matrix, fun(*args, **kwargs)[1]) if has_aux else matrix
 
     return sparse_jacobian
 
@@ -89,107 +84,114 @@ def hessian(
     return jacobian(gradient, argnums, has_aux, holomorphic, sparsity=sparsity)
 
 
-def _as_vector(point: Any, holomorphic: bool) -> Array:
-    x = ravel_pytree(check_input_dtypes(point, "sparse.jacobian", holomorphic, False))[0]
-    if x.dtype.kind == "c" and not holomorphic:
-        raise DifferentiationError(
-            "sparse.jacobian needs real inputs.",
-            fix="Pass holomorphic=True for a holomorphic function, or split x into its two parts.",
-        )
-    return x
+def _without_aux(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
+    result = fun(*args, **kwargs)
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise ArgumentError("With has_aux=True the function must return a pair (value, aux).")
+    return result[0]
 
 
-def _on_vectors(function: Function, point: Any, has_aux: bool) -> Callable[[Array], Any]:
-    """`function` as vector -> (vector, aux)."""
-    unravel = ravel_pytree(point)[1]
+class _Traced(NamedTuple):
+    """A program of `others` and then `inputs`, in which it is to be differentiated."""
 
-    def flat(x: Array) -> tuple[Array, Any]:
-        result = function(unravel(x))
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise ArgumentError("With has_aux=True the function must return a pair (value, aux).")
-        value, aux = result if has_aux else (result, None)
-        return ravel_pytree(value)[0], aux
+    program: Program
+    others: list[Array]
+    inputs: list[Array]
 
-    return flat
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.program(*self.others, *inputs)
+
+    def forward(self, tangents: list[Array]) -> list[Array]:
+        return jvp(self, (self.inputs,), (tangents,))[1]
 
 
-def _detected(
-    fun: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any, x: Array
-) -> Pattern:
-    """The pattern for every value of the arguments that hold floats."""
+def _traced(fun: Function, argnums: Argnums, args: Any, kwargs: Any, inputs: list[Array]) -> _Traced:
+    """Arguments that hold floats stay unknown, so that the pattern is the same for any values."""
     leaves, treedef = tree.flatten((args, kwargs))
-    varying = {i: ops.as_array(leaf) for i, leaf in enumerate(leaves) if _holds_floats(leaf)}
 
-    def change(*values: Array) -> list[Array]:
-        traced = dict(zip(varying, map(with_weak_type, values, weak), strict=False))
-        arguments = treedef.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves))
-        restricted, point = select_arguments(fun, argnums, *arguments, "sparse.jacobian")
-        flat = _on_vectors(restricted, point, has_aux)
-        return [jvp(lambda x: flat(x)[0], (values[-2],), (values[-1],))[1]]
+    def attempt(unknown: Sequence[bool]) -> _Traced:
+        others, layout = flatten_arrays(chosen(leaves, unknown), "arguments")
 
-    weak = [array.weak_type for array in varying.values()]
-    types = [array.type for array in (*varying.values(), x, x)]
-    program = without_dead_code(stage(change, types, "sparse.jacobian")[0])
-    digest = hashlib.sha256()
-    for piece in _contents(program):
-        digest.update(piece)
-    pattern = _patterns.pop(digest.digest(), None) or detect(program)
-    _patterns[digest.digest()] = pattern
-    for key in list(_patterns)[:-_MOST_REMEMBERED_PATTERNS]:
-        _patterns.pop(key, None)
-    return pattern
+        def flat(*values: Array) -> list[Array]:
+            traced = layout.marked(values[: len(others)])
+            arguments = treedef.unflatten(merged(unknown, traced, chosen(leaves, negated(unknown))))
+            restricted, point = select_arguments(fun, argnums, *arguments, _NAME)
+            result = restricted(flatten_arrays(point, "x")[1].rebuild(values[len(others) :]))
+            return flatten_arrays(result, "result")[0]
+
+        program, captured = stage(flat, [x.type for x in others + inputs], _NAME)
+        return _Traced(_without_last_reshapes(program), captured + others, inputs)
+
+    try:
+        return attempt([_holds_floats(leaf) for leaf in leaves])
+    except ConcretizationTypeError:
+        # As with jacfwd, Python may branch on the arguments that are not differentiated.
+        return attempt([False] * len(leaves))
 
 
 def _holds_floats(leaf: Any) -> bool:
-    return isinstance(leaf, Array | np.ndarray) and is_inexact(leaf.dtype)
+    is_array = isinstance(leaf, Array | np.ndarray | np.generic)
+    return is_inexact(leaf.dtype) if is_array else isinstance(leaf, float | complex)
 
 
-def _contents(program: Program) -> Iterator[bytes]:
-    """All that a pattern depends on, so that a changed global never meets a stale pattern."""
-    numbers: dict[Atom, int] = {variable: n for n, variable in enumerate(program.inputs)}
-
-    def spelled(atom: Atom) -> bytes:
-        content = atom.value.tobytes() if isinstance(atom, Literal) else b"%d" % numbers[atom]
-        return f" {type(atom).__name__} {atom.type} ".encode() + content
-
-    yield from map(spelled, program.inputs)
-    for equation in program.equations:
-        # A body says all that these do about the values of a call.
-        described = {"programs", "rule", "system"} if equation.programs else set()
-        options = [item for item in equation.params.items() if item[0] not in described]
-        yield f"\n{equation.primitive.name} {parameter_text(options)}".encode()
-        yield from map(spelled, equation.inputs)
-        for body in equation.programs:
-            yield from (b"{", *_contents(body), b"}")
-        for variable in equation.outputs:
-            numbers[variable] = len(numbers)
-    yield from (b"return", *map(spelled, program.outputs))
+def _without_last_reshapes(program: Program) -> Program:
+    """The same elements in the same order. A reshape would keep a stencil from fusing."""
+    sources = {
+        equation.outputs[0]: equation.inputs[0]
+        for equation in program.equations
+        if equation.primitive is ops.reshape_primitive
+    }
+    outputs = [sources.get(atom, atom) for atom in program.outputs]  # type: ignore[arg-type]
+    return without_dead_code(Program(program.inputs, program.equations, outputs))
 
 
-def _evaluated(function: Function, x: Array, value: Array, pattern: Pattern) -> CSR:
-    colouring = colouring_for(pattern, value.dtype == x.dtype)
-    parts = []
-    if colouring.columns.max(initial=-1) >= 0:
-        seeds = _seeds(colouring.columns, x)
-        parts.append(vmap(lambda seed: jvp(function, (x,), (seed,))[1])(seeds).ravel())
-    if colouring.rows.max(initial=-1) >= 0:
-        parts.append(vmap(vjp(function, x)[1])(_seeds(colouring.rows, value))[0].ravel())
-    return with_pattern(pattern, take(fnp.concatenate(parts or [value[:0]]), colouring.places))
+def _evaluated(function: _Traced, pattern: Pattern) -> CSR:
+    outputs, inputs = function.program.output_types, [x.type for x in function.inputs]
+    dtypes = [type.dtype for type in outputs if is_inexact(type.dtype)]
+    dtype = np.result_type(*dtypes or [FLOAT64])
+    # A vjp would give just the real part of a complex function of real inputs.
+    forward, reverse = colourings_for(pattern, len({x.dtype for x in outputs + inputs}) == 1)
+    data = ops.scratch(ArrayType((pattern.size,), dtype))
+    if len(forward.entries):
+        data = _filled(data, function.forward, inputs, forward)
+    if len(reverse.entries):
+        pull_back = vjp(function, function.inputs)[1]
+        data = _filled(data, lambda seeds: pull_back(seeds)[0], outputs, reverse)
+    return with_pattern(pattern, data)
 
 
-def _seeds(colours: NDArray, like: Array) -> Array:
-    count = int(colours.max()) + 1
-    matches = ops.convert(Concrete(colours), INT64) == ops.iota((count, like.size))
-    return ops.convert(matches, like.dtype)
+def _filled(
+    data: Array, derivative: Function, types: Sequence[ArrayType], colouring: Colouring
+) -> Array:
+    """`data` with the entries that `derivative` gives, for a seed of these types for each colour."""
+    count, seeds = len(colouring.entries), []
+    for type, colours in zip(types, _pieces(colouring.colours, types), strict=True):
+        numbers = ops.convert(ops.iota(type.stacked(count).shape), colours.dtype)
+        seeds.append(ops.convert(Concrete(colours) == numbers, type.dtype))
+    results = vmap(derivative)(seeds)
+    tables = _pieces(colouring.entries, [result.type.row() for result in results])
+    for result, entries in zip(results, tables, strict=True):
+        # With the colours next to a long last axis, each part of the matrix is written just once.
+        axis = result.ndim - 2 if result.ndim > 2 and result.shape[-1] >= _LONG_AXIS else 0
+        values = ops.convert(ops.move_axis(result, 0, axis), data.dtype)
+        data = place(data, values, np.moveaxis(entries, 0, axis).copy())
+    return data
 
 
-def _verified(function: Function, x: Array, matrix: CSR) -> CSR:
+def _pieces(table: NDArray, types: Sequence[ArrayType]) -> list[NDArray]:
+    """The table with its last axis cut up and shaped like each of the types."""
+    parts = np.split(table, np.cumsum([type.size for type in types]), -1)
+    return [x.reshape(table.shape[:-1] + t.shape) for x, t in zip(parts, types, strict=False)]
+
+
+def _verified(function: _Traced, matrix: CSR) -> CSR:
     """Test a given pattern in one more direction, since a missing entry would corrupt others."""
-    if not matrix.shape[0] or not is_inexact(matrix.dtype):
+    if not all(matrix.shape):
         return matrix
+    x, unravel = ravel_pytree(function.inputs)
     direction = fnp.asarray(np.random.default_rng(0).uniform(1, 2, x.size).astype(x.dtype))
     fixed = tree.tree_map(ops.stop_gradient.bind, matrix)
-    change = ops.stop_gradient.bind(jvp(function, (x,), (direction,))[1])
+    change = ops.stop_gradient.bind(ravel_pytree(function.forward(unravel(direction)))[0])
     scale = fixed.with_data(abs(fixed.data)) @ abs(direction)
     # Loose, because a derivative may cancel or come from an iterative solver.
     rounding = float(np.finfo(matrix.dtype).eps)

@@ -7,6 +7,7 @@ columns, so custom rules and `stop_gradient` need no special care.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,18 +43,24 @@ from funcgrad.transforms.transposition import dependent_results
 _MOST_FOLLOWED_EQUATIONS = 50_000
 
 
-def detect(program: Program) -> Pattern:
-    """Where its only result, a vector, can depend on its last input, another."""
-    *others, tangent = program.input_types
-    seed = Operand(tangent, _identity(tangent.size))
+def detect(program: Program, count: int) -> Pattern:
+    """Where its only result, a vector, can depend on the elements of its last `count` inputs."""
+    types = program.input_types
+    fixed = len(types) - count
+    sizes = [type.size for type in types[fixed:]]
     with under(EVALUATION):
-        (result,) = _follow(program, [*(Operand(type, None) for type in others), seed])
-    shape = result.type.size, tangent.size
-    return Pattern.of(shape if result.dependence is None else result.dependence)
+        (result,) = _follow(program, list(map(Operand, types, [None] * fixed + _seeds(sizes))))
+    return Pattern.of(_or_empty(result, sum(sizes)))
 
 
-def _identity(size: int) -> Dependence:
-    return scipy.sparse.eye_array(size, dtype=bool, format="csr")
+def _seeds(sizes: Sequence[int]) -> list[Dependence]:
+    """The dependence of inputs of these sizes on themselves."""
+    identity = scipy.sparse.eye_array(sum(sizes), dtype=bool, format="csr")
+    return [identity[start:stop] for start, stop in _spans(sizes)]
+
+
+def _spans(sizes: Sequence[int]) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
 class _Constants:
@@ -255,10 +262,8 @@ def _side_by_side(equation: Equation, operands: Parts[Operand]) -> list[Dependen
     steps = _constant(STEP.stacked(length), None, np.arange(length))
     carry = [Operand(x.type.stacked(length), None) for x in operands.carry]
     inputs = operands._replace(control=steps).flat(carry)
-    batched = Parts(
-        True,
-        *([flag] * len(part) for flag, part in zip((False, True, True), operands[1:], strict=True)),
-    ).flat()
+    batched = [True] + [False] * len(operands.constants)
+    batched += [True] * (len(inputs) - len(batched))
     axis, wanted = BatchAxis(None, length), (True,) * len(body.outputs)
     program = stage_closed(
         lambda *values: call_batched(body, axis, values, batched, wanted), [x.type for x in inputs]
@@ -271,10 +276,7 @@ def _by_common_pattern(body: Program, length: int, operands: Parts[Operand]) -> 
     shared = [x for x in operands.constants if x.dependence is not None]
     stacked = [x for x in operands.sequences if x.dependence is not None]
     sizes = [x.type.size for x in shared] + [x.type.row().size for x in stacked]
-    ends = np.cumsum([0, *sizes])
-    spans = list(map(slice, ends[:-1], ends[1:]))
-    identity = _identity(ends[-1])
-    seeds = (identity[span] for span in spans)
+    seeds = iter(_seeds(sizes))
 
     def local(x: Operand) -> Operand:
         return x if x.dependence is None else Operand(x.type, next(seeds))
@@ -288,12 +290,12 @@ def _by_common_pattern(body: Program, length: int, operands: Parts[Operand]) -> 
         if result.dependence is None:
             return None
         parts = []
-        for position, (x, span) in enumerate(zip(shared + stacked, spans, strict=True)):
-            targets, sources = result.dependence[:, span].nonzero()
-            stride = span.stop - span.start if position >= len(shared) else 0
+        for position, (start, stop) in enumerate(_spans(sizes)):
+            targets, sources = result.dependence[:, start:stop].nonzero()
+            stride = stop - start if position >= len(shared) else 0
             step, size = np.arange(length)[:, None], result.type.size
             links = step * size + targets, step * stride + sources
-            parts.append(linked(x.dependence, *links, length * size))
+            parts.append(linked((shared + stacked)[position].dependence, *links, length * size))
         return union(parts)
 
     return list(map(stack, results))

@@ -15,7 +15,7 @@ from funcgrad.core.types import INT64, NDArray
 
 
 class Pattern:
-    """Sorted positions without repeats, in compressed rows. Equal by content, so jit can key on it."""
+    """Sorted positions without repeats, in compressed rows. It compares by content, for jit."""
 
     def __init__(self, indptr: NDArray, indices: NDArray, shape: tuple[int, int]):
         self.indptr, self.indices = frozen_indices(indptr), frozen_indices(indices)
@@ -114,3 +114,8 @@ def accumulate(values: Array, positions: NDArray, length: int) -> Array:
     """The sums of the `values` that have each position."""
     total = ops.zeros(values.type.row().stacked(length))
     return ops.scatter(total, values, _as_index(positions), (0,), "add")
+
+
+def place(target: Array, values: Array, positions: NDArray) -> Array:
+    """`target` with `values` at `positions`, none of which repeats but -1, which drops a value."""
+    return ops.scatter(target, values, _as_index(positions), (0,), "set", unique=True)
