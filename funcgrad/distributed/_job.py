@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class _Job:
         self._hooks[0](*exception)
         self._abort(1, "raised an exception")
 
-    def _on_exit_request(self, status: Any = None, /) -> None:
+    def _on_exit_request(self, status: Any = None, /) -> NoReturn:
         """Python tells its exit handlers nothing of the status, so it is noted on the way."""
         if threading.current_thread() is threading.main_thread():
             *_, (outermost, _) = traceback.walk_stack(sys._getframe())

@@ -6,13 +6,13 @@ goes on in other processes, into messages.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NoReturn, Self
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.cotangent import Accumulator, Cotangent
-from funcgrad.core.errors import UnboundAxisError
+from funcgrad.core.errors import DifferentiationError, UnboundAxisError
 from funcgrad.core.trace import BatchAxis, Params, Primitive, current_trace
 from funcgrad.core.types import INT64, ArrayType
 from funcgrad.primitives import messages
@@ -20,6 +20,7 @@ from funcgrad.primitives import messages
 __all__ = [
     "Collective",
     "SpanningAxis",
+    "agreed",
     "all_gather",
     "all_sum",
     "all_to_all",
@@ -187,3 +188,22 @@ all_gather = _AllGather("all_gather")
 all_to_all = _AllToAll("all_to_all")
 permute = _Permute("permute")
 axis_index = _AxisIndex("axis_index")
+
+
+def agreed(control: Array, names: Collection[Hashable]) -> Array:
+    """The trip count or branch of a backward pass that communicates along the axes `names`.
+
+    Members that went different ways would pair up cotangents that do not belong together.
+    """
+    for axis in {axis.name: axis for axis in current_trace().axes if axis.name in names}.values():
+        everyone = all_gather(control, over=axis)
+        control = ops.checked(
+            everyone[0],
+            (everyone == everyone[0]).all(),
+            DifferentiationError,
+            "This gradient is taken inside a map, through a loop or branch that holds a collective "
+            "and in which the members go different ways (the first has the count or branch {}).",
+            "Take the gradient outside the vmap or pmap, or base the test on a value that all "
+            "members share, such as the result of lax.pmax.",
+        )
+    return control

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -30,16 +32,19 @@ from funcgrad.transforms.static_arguments import as_tuple
 _UNNAMED = "an unnamed pmap"
 
 
+@dataclass(eq=False)
 class _Sharded:
     """What `pmap` gives to `jit`."""
 
-    def __init__(self, fun: Callable[..., Any], axis_name: Hashable, **options: Any):
-        functools.update_wrapper(self, fun, updated=())
-        self.function = fun
-        self.axis_name = _UNNAMED if axis_name is None else axis_name
-        self.in_axes, self.out_axes = options["in_axes"], options["out_axes"]
-        self.static: tuple[int, ...] = options["static"]
-        self.axis_size: int | None = options["axis_size"]
+    function: Callable[..., Any]
+    axis_name: Hashable
+    in_axes: Any
+    out_axes: Any
+    static: tuple[int, ...]
+    axis_size: int | None
+
+    def __post_init__(self) -> None:
+        functools.update_wrapper(self, self.function, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_static = self._static_flags(len(args))
@@ -54,7 +59,7 @@ class _Sharded:
             trace.axes = (*trace.axes, axis)
             own = [trace.new_input(x.type.row()) for x in shards]
             shared = chosen(leaves, negated(is_mapped))
-            dynamic, kwargs = treedef.unflatten(merged(is_mapped, own, shared))
+            dynamic, kwargs = tree.unflatten(treedef, merged(is_mapped, own, shared))
             arguments = merged(
                 is_static, chosen(args, is_static), chosen(dynamic, negated(is_static))
             )
@@ -185,6 +190,9 @@ class Pmapped:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __repr__(self) -> str:
+        return f"pmap({inspect.unwrap(self)!r})"
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted()(*args, **kwargs)
 
@@ -235,11 +243,13 @@ def pmap(
             f"pmap's axis_name is one name, such as 'i', not {axis_name!r}.",
             fix="It is the second parameter; give in_axes by keyword.",
         )
+    if axis_size is not None and not (isinstance(axis_size, Integral) and axis_size > 0):
+        raise ArgumentError(f"pmap's axis_size is a positive integer, not {axis_size!r}.")
     if devices is not None and axis_size not in (None, len(devices)):
         raise ArgumentError(f"pmap has axis_size={axis_size}, but {len(devices)} devices.")
     sharded = _Sharded(
         fun,
-        axis_name,
+        _UNNAMED if axis_name is None else axis_name,
         in_axes=tuple(in_axes) if isinstance(in_axes, list) else in_axes,
         out_axes=out_axes,
         static=as_tuple(static_broadcasted_argnums),

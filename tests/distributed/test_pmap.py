@@ -188,6 +188,7 @@ MISTAKES = {
     "1 from axis_size": (ValueError, lambda: fg.pmap(fnp.sin, devices=fg.devices())(X)),
     "nothing to map": (ValueError, lambda: fg.pmap(fnp.sin, in_axes=None)(X)),
     "integers or None": (ValueError, lambda: fg.pmap(fnp.sin, in_axes="i")),
+    "positive integer": (ValueError, lambda: fg.pmap(fnp.sin, axis_size=2.5)),
     "by keyword": (ValueError, lambda: fg.pmap(fnp.add, (0, None))),
     "out of range": (ValueError, lambda: fg.pmap(fnp.sin, out_axes=3)(X)),
     "by position": (ValueError, lambda: fg.pmap(lambda x, n: x, None, 0, 0, 1)(X, n=2)),

@@ -1,6 +1,7 @@
 """Real MPI jobs on this machine, over MPI's default shared-memory transport."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,12 +17,12 @@ SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get(
 SECONDS = 120
 
 
-def run_python(*arguments, ranks=None, **environment):
+def run_python(*arguments, ranks=None):
     launcher = [shutil.which("mpiexec", path=SEARCH_PATH), "-n", str(ranks)] if ranks else []
     return subprocess.run(
         [*launcher, sys.executable, *arguments],
         # At its own limit the launcher ends the ranks too.
-        env=os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS)} | environment,
+        env=os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS)},
         timeout=SECONDS + 10,
         cwd=Path(__file__).parents[2],
         stdin=subprocess.DEVNULL,
@@ -55,6 +56,22 @@ def test_a_rank_that_fails_ends_the_job(scenario, statuses, words):
     job = run_job(scenario)
     assert job.returncode in statuses, job.stderr
     assert words in job.stderr
+
+
+def test_the_examples_agree_with_their_unsplit_forms():
+    script = """if True:
+        import sys
+        from examples import data_parallel, sharded_product, split_wave
+        sys.argv[1:] = ["--mpi", "--shards", "1"]
+        data_parallel.main(), sharded_product.main(), split_wave.main()
+    """
+    job = run_python("-c", script, ranks=2)
+    assert job.returncode == 0, job.stderr
+    errors = [float(number) for number in re.findall(r"by (\d\.\de.\d\d)", job.stdout)]
+    assert len(errors) == 6 and max(errors) < 1e-11
+    losses = [float(number) for number in re.findall(r"loss (\d\.\d{9})", job.stdout)]
+    # Predicting zero has a loss of about 0.24.
+    assert losses[2] < losses[1] < losses[0] < 0.05
 
 
 def test_without_a_launcher_there_is_one_rank():
