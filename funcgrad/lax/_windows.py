@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
@@ -11,10 +15,20 @@ from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
 from funcgrad.core.types import Axes, Shape
 from funcgrad.lax._shapes import pad
+from funcgrad.loopir.values import SHORT_AXIS
 from funcgrad.numpy._arguments import check_choice, static_shape
 from funcgrad.numpy._promotion import promote
+from funcgrad.primitives.sliding import Sliding
 
-__all__ = ["conv", "conv_dimension_numbers", "conv_general_dilated", "reduce_window"]
+__all__ = [
+    "conv",
+    "conv_dimension_numbers",
+    "conv_general_dilated",
+    "conv_transpose",
+    "reduce_window",
+]
+
+Margins = Sequence[tuple[int, int]]
 
 
 class ConvDimensionNumbers(NamedTuple):
@@ -32,43 +46,40 @@ def _per_axis(values: Any, count: int, name: str) -> Shape:
     return sizes
 
 
-def _margins(padding: Any, shape: Shape, reaches: Shape, strides: Shape) -> Sequence[Any]:
+def _slidings(sizes: Shape, strides: Any, gaps: Any) -> list[Sliding]:
+    strides = _per_axis(strides, len(sizes), "window_strides")
+    return list(map(Sliding, sizes, strides, _per_axis(gaps, len(sizes), "dilation")))
+
+
+def _margins(padding: Any, shape: Shape, slidings: Sequence[Sliding]) -> Margins:
     if not isinstance(padding, str):
-        if len(padding) != len(shape):
+        if not np.iterable(padding) or [np.shape(pair) for pair in padding] != [(2,)] * len(shape):
             raise ShapeError(f"padding={padding} needs {len(shape)} (before, after) pairs.")
-        return padding
+        return list(padding)
     kind = padding.upper()
     check_choice("padding", kind, ("VALID", "SAME", "SAME_LOWER"))
-    totals = [
-        0 if kind == "VALID" else max((extent - 1) // stride * stride + reach - extent, 0)
-        for extent, reach, stride in zip(shape, reaches, strides, strict=True)
-    ]
-    return [(n // 2, n - n // 2)[:: -1 if kind == "SAME_LOWER" else 1] for n in totals]
+    margins = []
+    for extent, sliding in zip(shape, slidings, strict=True):
+        needed = sliding.extent(math.ceil(extent / sliding.stride))
+        total = 0 if kind == "VALID" else max(needed - extent, 0)
+        before = total - total // 2 if kind == "SAME_LOWER" else total // 2
+        margins.append((before, total - before))
+    return margins
 
 
-def _patches(
-    x: Array, filler: Any, sizes: Shape, strides: Any, padding: Any, spacing: Any, gaps: Any
-) -> Array:
-    """Every window over the leading axes, with the axes (position, offset, the other axes).
+def _padded(x: Array, filler: Any, first: int, margins: Margins, spacing: Shape) -> Array:
+    """Pad the axes from `first` on, and put their elements `spacing` apart."""
+    amounts = [(0, 0, 0)] * x.ndim
+    for axis, (ends, step) in enumerate(zip(margins, spacing, strict=True), first):
+        amounts[axis] = (*ends, step - 1)
+    return pad(x, filler, amounts) if any(map(any, amounts)) else x
 
-    `spacing` spreads out the elements of `x`, and `gaps` those of the window.
-    """
-    count = len(sizes)
-    strides = _per_axis(strides, count, "window_strides")
-    spacing, gaps = (_per_axis(each, count, "dilation") for each in (spacing, gaps))
-    reaches = tuple((size - 1) * gap + 1 for size, gap in zip(sizes, gaps, strict=True))
-    margins = _margins(padding, x.shape[:count], reaches, strides)
-    amounts = [(*ends, step - 1) for ends, step in zip(margins, spacing, strict=True)]
-    x = pad(x, filler, amounts + [(0, 0, 0)] * (x.ndim - count))
-    triples = zip(x.shape, reaches, strides, strict=False)
-    shape = (
-        tuple(len(range(0, extent - reach + 1, step)) for extent, reach, step in triples) + sizes
-    )
-    indices = [
-        ops.iota(shape, axis) * strides[axis] + ops.iota(shape, count + axis) * gaps[axis]
-        for axis in range(count)
-    ]
-    return ops.gather(x, indices, tuple(range(count))) if count else x
+
+def _windows(x: Array, first: int, slidings: Sequence[Sliding]) -> Array:
+    """Replace each axis from `first` on by the axes (window, tap)."""
+    for axis, sliding in reversed(list(enumerate(slidings, first))):
+        x = ops.patches(x, axis, sliding)
+    return x
 
 
 def reduce_window(
@@ -81,32 +92,77 @@ def reduce_window(
     base_dilation: Any = None,
     window_dilation: Any = None,
 ) -> Array:
-    """Reduce each window by a ufunc such as `lax.add` or `lax.max`, padding with `init_value`."""
-    if not isinstance(computation, fnp.ufunc):
-        raise ArgumentError(
-            "reduce_window takes a ufunc.", fix="Pass lax.add, lax.max or the like."
-        )
+    """Reduce each window by a function such as `lax.add` or `lax.max`, padding with `init_value`.
+
+    A function that is not a ufunc is applied once for each element of the window.
+    """
     x = fnp.asarray(operand)
     sizes = _per_axis(window_dimensions, x.ndim, "window_dimensions")
-    windows = _patches(
-        x, init_value, sizes, window_strides, padding, base_dilation, window_dilation
-    )
-    return computation.reduce(windows, range(x.ndim, 2 * x.ndim), x.dtype, initial=init_value)
+    slidings = _slidings(sizes, window_strides, window_dilation)
+    spacing = _per_axis(base_dilation, x.ndim, "base_dilation")
+    padded = _padded(x, init_value, 0, _margins(padding, x.shape, slidings), spacing)
+    windows = _windows(padded, 0, slidings)
+    taps = tuple(range(1, windows.ndim, 2))
+    if isinstance(computation, fnp.ufunc):
+        return computation.reduce(windows, taps, x.dtype, initial=init_value)
+    windows = fnp.moveaxis(windows, taps, range(x.ndim))
+    elements = (windows[tap] for tap in np.ndindex(sizes))
+    return functools.reduce(fnp.vectorize(computation), elements, fnp.asarray(init_value, x.dtype))
 
 
 def conv_dimension_numbers(lhs_shape: Any, rhs_shape: Any, dimension_numbers: Any) -> Any:
     """The positions of the axes, from layouts such as ("NHWC", "HWIO", "NHWC")."""
     ndim = len(lhs_shape)
     specs: Any = [range(ndim)] * 3 if dimension_numbers is None else dimension_numbers
-    if isinstance(specs[0], str):
+    fits = len(specs) == 3 and len(rhs_shape) == ndim >= 2 and set(map(len, specs)) == {ndim}
+    if fits and isinstance(specs[0], str):
         spatial = [letter for letter in specs[1] if letter not in "OI"]
         pairs = zip(specs, ("NC", "OI", "NC"), strict=True)
         specs = [[text.find(letter) for letter in (*first, *spatial)] for text, first in pairs]
-    if len(rhs_shape) != ndim or any(sorted(spec) != list(range(ndim)) for spec in specs):
+    if not fits or any(sorted(spec) != list(range(ndim)) for spec in specs):
         raise ShapeError(
             f"The layouts {dimension_numbers} do not suit the shapes {lhs_shape} and {rhs_shape}."
         )
     return ConvDimensionNumbers(*map(tuple, specs))
+
+
+def _product(x: Array, kernel: Array, summed: int) -> Array:
+    """Sum over the last axes of `x` and the first of `kernel`. Axis 0 of both is the group."""
+    rows, depth = x.shape[1:-summed], math.prod(x.shape[-summed:])
+    columns = kernel.shape[1 + summed :]
+    if math.prod(columns) > SHORT_AXIS:
+        # One copy of the patches as a matrix serves both the product and the kernel's gradient.
+        x = ops.reshape(x, (len(x), math.prod(rows), depth))
+        kernel, summed = ops.reshape(kernel, (len(x), depth, math.prod(columns))), 1
+    contract = tuple(range(x.ndim - summed, x.ndim)), tuple(range(1, 1 + summed))
+    return ops.reshape(ops.dot(x, kernel, contract, ((0,), (0,))), (len(x), *rows, *columns))
+
+
+def _gathered(x: Array, kernel: Array, slidings: Sequence[Sliding], margins: Margins) -> Array:
+    """Patches times weights, for x[group, batch, *space, input] and kernel[group, *taps, i, o]."""
+    windows = _windows(_padded(x, 0, 2, margins, (1,) * len(margins)), 2, slidings)
+    last = windows.ndim - 1
+    order = (0, 1, *range(2, last, 2), *range(3, last, 2), last)
+    return _product(ops.transpose(windows, order), kernel, len(slidings) + 1)
+
+
+def _spread(
+    x: Array, kernel: Array, slidings: Sequence[Sliding], margins: Margins, spacing: Shape
+) -> Array:
+    """The same for a dilated input, with no work on its zeros: each element adds a kernel."""
+    count = len(slidings)
+    kernel = fnp.moveaxis(fnp.flip(kernel, tuple(range(1, count + 1))), -2, 1)
+    total = _product(x, kernel, 1)
+    total = fnp.moveaxis(total, range(count + 2, 2 * count + 2), range(3, 2 * count + 2, 2))
+    for axis, (sliding, step) in enumerate(zip(slidings, spacing, strict=True), 2):
+        total = ops.overlap_add(total, axis, sliding._replace(stride=step))
+    # The sum is the result for margins of one less than the reach, and a stride of 1.
+    for axis, (sliding, (before, after)) in enumerate(zip(slidings, margins, strict=True), 2):
+        before, after = before - sliding.reach + 1, after - sliding.reach + 1
+        total = _padded(total, 0, axis, [(max(before, 0), max(after, 0))], (1,))
+        kept = range(max(-before, 0), total.shape[axis] + min(after, 0), sliding.stride)
+        total = ops.slice_axis(total, kept or range(0), axis)
+    return total
 
 
 def conv_general_dilated(
@@ -118,35 +174,93 @@ def conv_general_dilated(
     rhs_dilation: Any = None,
     dimension_numbers: Any = None,
     feature_group_count: int = 1,
-    *,
+    batch_group_count: int = 1,
     precision: Any = None,
     preferred_element_type: Any = None,
 ) -> Array:
     """Correlate a batch of signals with a bank of kernels, by default as NC... with OI...."""
     x, kernel = promote(*(fnp.asarray(each, preferred_element_type) for each in (lhs, rhs)))
     layout = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
-    x = ops.transpose(x, layout.lhs_spec[2:] + layout.lhs_spec[:2])
-    kernel = ops.transpose(kernel, layout.rhs_spec)
-    outputs, inputs, sizes, groups = *kernel.shape[:2], kernel.shape[2:], feature_group_count
-    if x.shape[-1] != inputs * groups or outputs % groups:
+    x = ops.transpose(x, (layout.lhs_spec[0], *layout.lhs_spec[2:], layout.lhs_spec[1]))
+    kernel = ops.transpose(kernel, (*layout.rhs_spec[2:], *layout.rhs_spec[1::-1]))
+    space, outputs = x.shape[1:-1], kernel.shape[-1]
+    sizes = _per_axis(kernel.shape[:-2], len(space), "The kernel's size")
+    slidings = _slidings(sizes, window_strides, rhs_dilation)
+    spacing = _per_axis(lhs_dilation, len(space), "lhs_dilation")
+    is_dilated = any(step > 1 for step in spacing)
+    if isinstance(padding, str) and is_dilated:
+        raise ArgumentError(
+            "With lhs_dilation, give the padding as (before, after) pairs.",
+            fix="Or use lax.conv_transpose, which takes 'SAME' and 'VALID'.",
+        )
+    operands = *_in_groups(x, kernel, feature_group_count, batch_group_count), slidings
+    margins = _margins(padding, space, slidings)
+    result = _spread(*operands, margins, spacing) if is_dilated else _gathered(*operands, margins)
+    result = ops.reshape(fnp.moveaxis(result, 0, -2), (*result.shape[1:-1], outputs))
+    return ops.transpose(fnp.moveaxis(result, -1, 1), ops.inverse_permutation(layout.out_spec))
+
+
+def _in_groups(
+    x: Array, kernel: Array, feature_groups: int, batch_groups: int
+) -> tuple[Array, Array]:
+    """Both operands with a leading axis of groups."""
+    if min(feature_groups, batch_groups) != 1:
+        raise ArgumentError("Group counts must be positive, and only one of them may exceed 1.")
+    (inputs, outputs), groups = kernel.shape[-2:], feature_groups * batch_groups
+    if x.shape[-1] != inputs * feature_groups or outputs % groups or len(x) % batch_groups:
         raise ShapeError(
             f"A kernel from {inputs} to {outputs} features, in {groups} groups, "
-            f"does not suit a signal with {x.shape[-1]} features."
+            f"does not suit a batch of {len(x)} signals with {x.shape[-1]} features."
         )
-    if isinstance(padding, str) and lhs_dilation is not None and max(lhs_dilation) > 1:
-        raise ArgumentError("With lhs_dilation, give the padding as (before, after) pairs.")
-    x = ops.reshape(x, (*x.shape[:-1], groups, inputs))
-    kernel = ops.reshape(kernel, (groups, outputs // groups, inputs, *sizes))
-    windows = _patches(x, 0, sizes, window_strides, padding, lhs_dilation, rhs_dilation)
-    count = len(sizes)
-    summed = (windows.ndim - 1, *range(count, 2 * count)), tuple(range(2, kernel.ndim))
-    # The product's axes are (group, position, batch, feature within the group).
-    product = ops.dot(windows, kernel, summed, ((windows.ndim - 2,), (0,)))
-    product = ops.transpose(product, (count + 1, 0, count + 2, *range(1, count + 1)))
-    result = ops.reshape(product, (len(product), outputs, *product.shape[3:]))
-    return ops.transpose(result, ops.inverse_permutation(layout.out_spec))
+    kernel = fnp.moveaxis(
+        ops.reshape(kernel, (*kernel.shape[:-1], groups, outputs // groups)), -2, 0
+    )
+    if batch_groups > 1:
+        return ops.reshape(x, (groups, len(x) // groups, *x.shape[1:])), kernel
+    return fnp.moveaxis(ops.reshape(x, (*x.shape[:-1], groups, inputs)), -2, 0), kernel
 
 
 def conv(lhs: Any, rhs: Any, window_strides: Any, padding: str, **options: Any) -> Array:
     """`conv_general_dilated` with its default layout and no dilation."""
     return conv_general_dilated(lhs, rhs, window_strides, padding, **options)
+
+
+def transposed_margins(padding: str, reach: int, stride: int) -> tuple[int, int]:
+    """The margins that undo the change of size of a convolution with this padding."""
+    check_choice("padding", padding.upper(), ("VALID", "SAME"))
+    if padding.upper() == "VALID":
+        return reach - 1, max(reach, stride) - 1
+    before = reach - 1 - max(reach - stride, 0) // 2
+    return before, reach + stride - 2 - before
+
+
+def conv_transpose(
+    lhs: Any,
+    rhs: Any,
+    strides: Any,
+    padding: Any,
+    rhs_dilation: Any = None,
+    dimension_numbers: Any = None,
+    transpose_kernel: bool = False,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """A convolution of `lhs` spread out by `strides`, by default as N...C with ...IO.
+
+    With `transpose_kernel` it is the transpose of the convolution by `rhs` with these strides.
+    Pairs in `padding` pad the spread input.
+    """
+    x, kernel = fnp.asarray(lhs), fnp.asarray(rhs)
+    if dimension_numbers is None:
+        last = x.ndim - 1
+        signal = (0, last, *range(1, last))
+        dimension_numbers = signal, (last, last - 1, *range(last - 1)), signal
+    layout = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
+    features, space = layout.rhs_spec[:2], layout.rhs_spec[2:]
+    if transpose_kernel:
+        kernel = fnp.swapaxes(fnp.flip(kernel, space), *features)
+    if isinstance(padding, str):
+        slidings = _slidings(tuple(kernel.shape[axis] for axis in space), strides, rhs_dilation)
+        padding = [transposed_margins(padding, each.reach, each.stride) for each in slidings]
+    options = {"precision": precision, "preferred_element_type": preferred_element_type}
+    return conv_general_dilated(x, kernel, None, padding, strides, rhs_dilation, layout, **options)

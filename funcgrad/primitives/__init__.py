@@ -14,6 +14,7 @@ from funcgrad.primitives.identities import *
 from funcgrad.primitives.indexing import *
 from funcgrad.primitives.logic import *
 from funcgrad.primitives.reductions import *
+from funcgrad.primitives.sliding import *
 from funcgrad.primitives.sorting import *
 from funcgrad.primitives.transcendental import *
 from funcgrad.primitives.views import *

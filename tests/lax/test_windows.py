@@ -1,0 +1,131 @@
+"""Convolution and window reductions, against their definitions as loops."""
+
+import numpy as np
+import pytest
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad import lax
+from funcgrad.errors import ArgumentError, ShapeError
+from tests.support import assert_matches, sample
+
+
+def by_definition(x, kernel, strides, padding, spacing, gaps, groups):
+    """For the layout NC... and OI...."""
+    reaches = [(taps - 1) * gap + 1 for taps, gap in zip(kernel.shape[2:], gaps, strict=True)]
+    extents = (np.array(x.shape[2:]) - 1) * spacing + 1 + np.sum(padding, 1)
+    shape = np.maximum((extents - reaches) // strides + 1, 0)
+    result = np.zeros((len(x), len(kernel), *shape), x.dtype)
+    for position in np.ndindex(*shape):
+        for tap in np.ndindex(kernel.shape[2:]):
+            spread = np.multiply(position, strides) + np.multiply(tap, gaps)
+            source, rest = np.divmod(spread - np.array(padding)[:, 0], spacing)
+            if not rest.any() and np.all((source >= 0) & (source < x.shape[2:])):
+                parts = np.split(x[..., *source], groups, 1), np.split(kernel[..., *tap], groups)
+                result[..., *position] += np.hstack([a @ b.T for a, b in zip(*parts, strict=True)])
+    return result
+
+
+# The shapes of the signal and the kernel, strides, padding, both dilations, and groups.
+CASES = {
+    "2-D": ((2, 3, 6, 5), (8, 3, 3, 3), (1, 1), [(1, 1), (1, 1)], (1, 1), (1, 1), 1),
+    "strided": ((2, 4, 9, 8), (12, 2, 3, 2), (2, 3), [(0, 2), (-1, 1)], (1, 1), (2, 1), 2),
+    "depthwise": ((1, 5, 12), (5, 1, 4), (2,), [(2, 1)], (1,), (1,), 5),
+    "long kernel": ((2, 2, 50), (3, 2, 19), (3,), [(0, 0)], (1,), (2,), 1),
+    "spread": ((2, 4, 4, 3), (6, 2, 3, 2), (1, 2), [(3, 0), (-1, 4)], (2, 3), (1, 2), 2),
+    "3-D": ((1, 2, 4, 3, 4), (5, 2, 2, 1, 2), (2, 1, 1), [(0, 0)] * 3, (1,) * 3, (1,) * 3, 1),
+    "no window": ((2, 2, 2), (6, 2, 3), (1,), [(0, 0)], (1,), (1,), 1),
+}
+
+
+def convolution(*options):
+    return lambda x, kernel: lax.conv_general_dilated(x, kernel, *options[:-1], None, options[-1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int32"])
+@pytest.mark.parametrize("case", CASES)
+def test_convolution(case, dtype):
+    shape, kernel_shape, *options = CASES[case]
+    x, kernel = sample(shape, dtype), sample(kernel_shape, dtype, 1)
+    assert_matches(convolution(*options)(x, kernel), by_definition(x, kernel, *options))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradients_are_adjoint_to_the_definition(case, run):
+    shape, kernel_shape, *options = CASES[case]
+    x, kernel, dx, dkernel = (sample(s, seed=k) for k, s in enumerate([shape, kernel_shape] * 2))
+    want = by_definition(x, kernel, *options)
+    weights = sample(want.shape, seed=5)
+
+    def forward_and_back(x, kernel):
+        value, back = fg.vjp(convolution(*options), x, kernel)
+        return value, *back(weights)
+
+    value, to_x, to_kernel = run(forward_and_back, x, kernel)
+    assert_matches(value, want)
+    for gradient, change, pair in ((to_x, dx, (dx, kernel)), (to_kernel, dkernel, (x, dkernel))):
+        expected = np.vdot(weights, by_definition(*pair, *options))
+        assert np.vdot(gradient, change) == pytest.approx(expected, 1e-11)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["strided", "spread"])
+def test_batching_and_second_derivatives(case):
+    shape, kernel_shape, *options = CASES[case]
+    x, kernels = sample(shape), sample((2, *kernel_shape), seed=1)
+    f = fg.vmap(convolution(*options), (None, 0))
+    assert_matches(
+        fg.jit(f)(x, kernels), np.stack([by_definition(x, k, *options) for k in kernels])
+    )
+    fg.test_util.check_grads(lambda *args: fnp.sin(f(*args) / 9), (x, kernels), 2)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(("taps", "stride"), [(3, 2), (4, 2), (2, 3), (2, 1), (5, 3)])
+def test_conv_transpose_is_the_transpose(padding, taps, stride):
+    y, kernel, layout = sample((2, 4, 3)), sample((taps, 2, 3), seed=1), ("NWC", "WIO", "NWC")
+    got = lax.conv_transpose(y, kernel, (stride,), padding, transpose_kernel=True)
+    assert got.shape == (2, 4 * stride + (max(taps - stride, 0) if padding == "VALID" else 0), 2)
+    x = sample(got.shape, seed=2)
+    forward = lax.conv_general_dilated(x, kernel, (stride,), padding, dimension_numbers=layout)
+    assert np.vdot(got, x) == pytest.approx(np.vdot(y, forward), 1e-12)
+
+
+def test_batch_groups():
+    x, kernel = sample((4, 3, 5)), sample((6, 3, 2), seed=1)
+    halves = zip(np.split(x, 2), np.split(kernel, 2), strict=True)
+    want = np.hstack([by_definition(*half, (1,), [(0, 0)], (1,), (1,), 1) for half in halves])
+    assert_matches(lax.conv_general_dilated(x, kernel, (1,), "VALID", batch_group_count=2), want)
+
+
+@pytest.mark.parametrize("f", [lax.max, lambda a, b: fnp.where(a > b, a, b)])
+def test_reduce_window(f, run):
+    x = sample((5, 7))
+    padded = np.pad(x, [(1, 1), (0, 1)], constant_values=-np.inf)
+    want = np.lib.stride_tricks.sliding_window_view(padded, (3, 2))[::2, ::3].max((2, 3))
+    assert_matches(run(lambda x: lax.reduce_window(x, -np.inf, f, (3, 2), (2, 3), "SAME"), x), want)
+
+
+def test_elements_between_windows_add_nothing_to_a_gradient(run):
+    def f(x):
+        return fnp.sum(lax.reduce_window(fnp.sqrt(x), 0.0, lax.add, (2,), (3,)))
+
+    assert run(fg.grad(f), np.array([1.0, 4, -1, 1, 4, -1])).tolist() == [0.5, 0.25, 0] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"window_strides": (0,)}, ShapeError),
+        ({"padding": (1,)}, ShapeError),
+        ({"padding": "FULL"}, ArgumentError),
+        ({"feature_group_count": 2}, ShapeError),
+        ({"feature_group_count": 0}, ArgumentError),
+        ({"lhs_dilation": (2,)}, ArgumentError),
+        ({"dimension_numbers": ("NHWC", "HWIO", "NHWC")}, ShapeError),
+    ],
+)
+def test_bad_options(options, error):
+    options = {"window_strides": (1,), "padding": "SAME"} | options
+    with pytest.raises(error):
+        lax.conv_general_dilated(np.ones((1, 2, 5)), np.ones((2, 2, 3)), **options)
