@@ -14,6 +14,7 @@ from funcgrad._processes import (
     process_count,
     process_index,
 )
+from funcgrad._saving import load, save
 from funcgrad.backends import cpu as _cpu  # noqa: F401 (loads LLVM now, not in a first call)
 from funcgrad.core.array import Array
 from funcgrad.core.config import config, disable_jit
@@ -60,6 +61,7 @@ __all__ = [
     "jvp",
     "linear_transpose",
     "linearize",
+    "load",
     "local_device_count",
     "local_devices",
     "make_jaxpr",
@@ -71,6 +73,7 @@ __all__ = [
     "profile",
     "pure_callback",
     "remat",
+    "save",
     "to_numba",
     "value_and_grad",
     "vjp",
@@ -88,7 +91,9 @@ _SUBMODULES = (
     "errors",
     "flatten_util",
     "lax",
+    "nn",
     "ops",
+    "optim",
     "pde",
     "random",
     "scipy",

@@ -1,0 +1,250 @@
+"""The activations of `jax.nn`, with its slopes at their corners. A NaN stays a NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import funcgrad as fg
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.errors import ShapeError
+from funcgrad.nn._arguments import as_float
+from funcgrad.numpy import tanh
+from funcgrad.scipy import special
+from funcgrad.scipy.special import logsumexp, softplus
+
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
+    "identity",
+    "leaky_relu",
+    "log1mexp",
+    "log_sigmoid",
+    "log_softmax",
+    "logmeanexp",
+    "logsumexp",
+    "mish",
+    "one_hot",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "soft_sign",
+    "softmax",
+    "softplus",
+    "sparse_plus",
+    "sparse_sigmoid",
+    "squareplus",
+    "standardize",
+    "swish",
+    "tanh",
+]
+
+# From Klambauer and others (2017).
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _ramp(value: Callable[[Array], Array], rises: Callable[[Array], Array]) -> Any:
+    """A function of slope 1 where it `rises` and 0 elsewhere.
+
+    With `where`, its gradient would carry a mask, which is dear to take through matrix products.
+    """
+    function = fg.custom_jvp(value)
+    function.defjvp(lambda x, tangent: (function(*x), tangent[0] * rises(*x)))
+    return function
+
+
+_relu = _ramp(lambda x: fnp.maximum(x, 0), lambda x: x > 0)
+_relu6 = _ramp(lambda x: fnp.clip(x, 0, 6), lambda x: (x > 0) & (x < 6))
+_hard_tanh = _ramp(lambda x: fnp.clip(x, -1, 1), lambda x: abs(x) <= 1)
+
+
+def identity(x: Any) -> Array:
+    """x, as an array."""
+    return fnp.asarray(x)
+
+
+def relu(x: Any) -> Array:
+    """max(x, 0), with slope 0 at 0."""
+    return _relu(fnp.asarray(x))
+
+
+def relu6(x: Any) -> Array:
+    """x limited to [0, 6], with slope 0 at both ends."""
+    return _relu6(fnp.asarray(x))
+
+
+def hard_tanh(x: Any) -> Array:
+    """x limited to [-1, 1], with slope 1 at both ends."""
+    return _hard_tanh(fnp.asarray(x))
+
+
+def hard_sigmoid(x: Any) -> Array:
+    """relu6(x + 3) / 6."""
+    return relu6(as_float(x) + 3) / 6
+
+
+def hard_silu(x: Any) -> Array:
+    """x * hard_sigmoid(x)."""
+    return fnp.maximum(as_float(x), -4) * hard_sigmoid(x)
+
+
+def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Array:
+    """x, times `negative_slope` where it is negative."""
+    x = as_float(x)
+    return x * fnp.where(x >= 0, fnp.ones_like(x), negative_slope)
+
+
+def elu(x: Any, alpha: Any = 1.0) -> Array:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    x = as_float(x)
+    return fnp.where(x > 0, x, alpha * fnp.expm1(x))
+
+
+def celu(x: Any, alpha: Any = 1.0) -> Array:
+    """x where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
+    x = as_float(x)
+    return fnp.where(x > 0, x, alpha * fnp.expm1(x / alpha))
+
+
+def selu(x: Any) -> Array:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    return _SELU_SCALE * elu(x, _SELU_ALPHA)
+
+
+def sigmoid(x: Any) -> Array:
+    """1 / (1 + exp(-x))."""
+    return special.expit(x)
+
+
+def log_sigmoid(x: Any) -> Array:
+    """log(sigmoid(x)), accurate in both tails."""
+    return special.log_expit(x)
+
+
+def silu(x: Any) -> Array:
+    """x * sigmoid(x)."""
+    return as_float(x) * sigmoid(x)
+
+
+def mish(x: Any) -> Array:
+    """x * tanh(softplus(x))."""
+    return as_float(x) * tanh(softplus(x))
+
+
+def gelu(x: Any, approximate: bool = True) -> Array:
+    """x times the normal distribution function, or the fit of Hendrycks and Gimpel (2016)."""
+    x = as_float(x)
+    if not approximate:
+        return x * special.ndtr(x)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
+    return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+
+
+def glu(x: Any, axis: int = -1) -> Array:
+    """The first half of an axis times the sigmoid of the second."""
+    x = fnp.asarray(x)
+    if x.shape[axis] % 2:
+        raise ShapeError(f"glu halves axis {axis}, but its length {x.shape[axis]} is odd.")
+    value, gate = fnp.split(x, 2, axis)
+    return value * sigmoid(gate)
+
+
+def soft_sign(x: Any) -> Array:
+    """x / (1 + |x|)."""
+    x = as_float(x)
+    return x / (1 + abs(x))
+
+
+def squareplus(x: Any, b: Any = 4) -> Array:
+    """(x + sqrt(x**2 + b)) / 2."""
+    x = as_float(x)
+    root = fnp.hypot(x, b**0.5)
+    return fnp.where(x < 0, b / (root - x), x + root) / 2
+
+
+def sparse_plus(x: Any) -> Array:
+    """0 below -1, x above 1, and (x + 1)**2 / 4 between."""
+    x = as_float(x)
+    return fnp.where(x <= -1, 0, fnp.where(x >= 1, x, (x + 1) ** 2 / 4))
+
+
+def sparse_sigmoid(x: Any) -> Array:
+    """(x + 1) / 2 limited to [0, 1], which is the slope of `sparse_plus`."""
+    return fnp.clip(as_float(x) + 1, 0, 2) / 2
+
+
+def log1mexp(x: Any) -> Array:
+    """log(1 - exp(-x)), switching forms at log(2) as Mächler (2012) advises."""
+    x = as_float(x)
+    return fnp.where(x < math.log(2), fnp.log(-fnp.expm1(-x)), fnp.log1p(-fnp.exp(-x)))
+
+
+def _over_kept(f: Callable[..., Array], x: Any, axis: Any, where: Any, filler: float) -> Array:
+    if where is None:
+        return f(x, axis)
+    x, where = fnp.broadcast_arrays(as_float(x), fnp.asarray(where, bool))
+    # A row that keeps nothing gets zeros rather than -inf, whose softmax would be 0 / 0.
+    absent = fnp.where(fnp.any(where, axis, keepdims=True), -math.inf, 0).astype(x.dtype)
+    return fnp.where(where, f(fnp.where(where, x, absent), axis), filler)
+
+
+def softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
+    """exp(x) / sum(exp(x)) over the elements that `where` keeps, and 0 at the others."""
+    return _over_kept(special.softmax, x, axis, where, 0.0)
+
+
+def log_softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
+    """log(softmax(x, axis, where)), accurate where that underflows."""
+    return _over_kept(special.log_softmax, x, axis, where, -math.inf)
+
+
+def logmeanexp(x: Any, axis: Any = None, where: Any = None, keepdims: bool = False) -> Array:
+    """log(mean(exp(x))), without overflow."""
+    x = as_float(x)
+    count = fnp.sum(fnp.ones_like(x), axis, keepdims=keepdims, where=_kept(where))
+    return logsumexp(x, axis, keepdims=keepdims, where=where) - fnp.log(count)
+
+
+def _kept(where: Any) -> Any:
+    return None if where is None else fnp.asarray(where, bool)
+
+
+def standardize(
+    x: Any,
+    axis: Any = -1,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: Any = 1e-5,
+    where: Any = None,
+) -> Array:
+    """(x - mean) / sqrt(variance + epsilon), by default with the statistics along `axis`."""
+    x = as_float(x)
+    if mean is None:
+        mean = fnp.mean(x, axis, keepdims=True, where=_kept(where))
+    if variance is None:
+        variance = fnp.mean(
+            fnp.real((x - mean) * fnp.conj(x - mean)), axis, keepdims=True, where=_kept(where)
+        )
+    return (x - mean) * (1 / fnp.sqrt(variance + epsilon))
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+    """A new axis with 1 at each index in `x`. As in JAX, an index out of range gives all 0."""
+    matches = fnp.asarray(x)[..., np.newaxis] == fnp.arange(num_classes)
+    return fnp.moveaxis(matches, -1, axis).astype(float if dtype is None else dtype)
+
+
+swish = silu
+hard_swish = hard_silu

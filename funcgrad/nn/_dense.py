@@ -1,0 +1,119 @@
+"""Fully connected layers, embeddings and dropout."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from funcgrad import numpy as fnp
+from funcgrad import random
+from funcgrad.core.array import Array
+from funcgrad.errors import ArgumentError, DTypeError
+from funcgrad.nn import initializers
+from funcgrad.nn._arguments import as_float, check_positive, with_features
+from funcgrad.nn._module import Module
+from funcgrad.nn.initializers import Initializer
+
+__all__ = ["MLP", "Embedding", "Linear", "Sequential", "dropout"]
+
+DEFAULT_WEIGHTS = initializers.lecun_normal()
+
+
+class Linear(Module):
+    """x @ weight + bias, with a `weight` of shape (in_features, out_features)."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        key: Any,
+        use_bias: bool = True,
+        weight_init: Initializer = DEFAULT_WEIGHTS,
+        dtype: Any = float,
+    ):
+        check_positive(in_features=in_features, out_features=out_features)
+        self.weight = weight_init(key, (in_features, out_features), dtype)
+        self.bias = fnp.zeros(out_features, dtype) if use_bias else None
+
+    def __call__(self, x: Any) -> Array:
+        product = with_features(self, x, len(self.weight)) @ self.weight
+        return product if self.bias is None else product + self.bias
+
+
+class MLP(Module):
+    """Linear layers with an activation between them. `sizes` runs from the input to the output.
+
+    Other keywords go to `Linear`.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        *,
+        key: Any,
+        activation: Callable[[Array], Array] = fnp.tanh,
+        **options: Any,
+    ):
+        if not isinstance(sizes, Sequence) or len(sizes) < 2:
+            raise ArgumentError(
+                f"sizes={sizes!r} must list the widths from the input to the output.",
+                fix="Write, for example, MLP([2, 32, 32, 1], key=key).",
+            )
+        pairs = zip(itertools.pairwise(sizes), random.split(key, len(sizes) - 1), strict=True)
+        self.layers = [Linear(*pair, key=own, **options) for pair, own in pairs]
+        self.activation = activation
+
+    def __call__(self, x: Any) -> Array:
+        for layer in self.layers[:-1]:
+            x = self.activation(layer(x))
+        return self.layers[-1](x)
+
+
+class Sequential(Module):
+    """Layers and functions of one argument, applied in turn."""
+
+    def __init__(self, *layers: Callable[[Any], Any]):
+        if not all(map(callable, layers)):
+            raise ArgumentError("Every layer must be callable.", fix="Write Sequential(*layers).")
+        self.layers = layers
+
+    def __call__(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
+def as_choices(indices: Any, count: int, name: str) -> Array:
+    """Integers to index with. A negative one, often a mark for padding, is put out of range."""
+    indices = fnp.asarray(indices)
+    if indices.dtype.kind not in "iu":
+        raise DTypeError(f"{name} must be integers, not {indices.dtype}.", fix="Use .astype(int).")
+    indices = indices.astype(int)
+    return fnp.where(indices < 0, count, indices)
+
+
+class Embedding(Module):
+    """A learned vector for each integer from 0 to `count` - 1. Any other raises `IndexError`."""
+
+    def __init__(self, count: int, features: int, *, key: Any, dtype: Any = float):
+        check_positive(count=count, features=features)
+        self.weight = initializers.normal(features**-0.5)(key, (count, features), dtype)
+
+    def __call__(self, indices: Any) -> Array:
+        return self.weight[as_choices(indices, len(self.weight), "An embedding's indices")]
+
+
+def dropout(x: Any, rate: Any, key: Any) -> Array:
+    """Zero each element with probability `rate`, and scale the rest to keep the mean.
+
+    With `key=None`, as for evaluation, return `x`.
+    """
+    if isinstance(rate, int | float) and not 0 <= rate <= 1:
+        raise ArgumentError(f"The rate of dropout must be from 0 to 1, but is {rate}.")
+    x = as_float(x)
+    if key is None:
+        return x
+    kept = random.bernoulli(key, 1.0 - rate, x.shape)
+    return x * fnp.where(kept, fnp.divide(1, 1 - rate), 0).astype(x.dtype)

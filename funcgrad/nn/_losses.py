@@ -1,0 +1,87 @@
+"""Losses. Each gives a value for every element or example, which the caller averages."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.errors import ShapeError
+from funcgrad.nn._activations import log_sigmoid, log_softmax
+from funcgrad.nn._arguments import as_float
+from funcgrad.nn._dense import as_choices
+from funcgrad.scipy.special import xlogy
+
+__all__ = [
+    "absolute_error",
+    "huber_loss",
+    "kl_divergence",
+    "sigmoid_binary_cross_entropy",
+    "softmax_cross_entropy",
+    "softmax_cross_entropy_with_integer_labels",
+    "squared_error",
+]
+
+
+def _paired(predictions: Any, targets: Any) -> tuple[Array, Array]:
+    """Both as floats. Broadcasting (n, 1) against (n,) would train on all pairs, so it raises."""
+    predictions, targets = as_float(predictions), fnp.asarray(targets)
+    if targets.shape not in ((), predictions.shape):
+        raise ShapeError(
+            f"The predictions have the shape {predictions.shape}, but the targets {targets.shape}.",
+            fix="Reshape or broadcast one of them to the other's shape.",
+        )
+    return predictions, targets if targets.dtype.kind in "fc" else targets.astype(predictions.dtype)
+
+
+def squared_error(predictions: Any, targets: Any = 0) -> Array:
+    """|predictions - targets|**2."""
+    error = fnp.subtract(*_paired(predictions, targets))
+    return fnp.real(error * fnp.conj(error))
+
+
+def absolute_error(predictions: Any, targets: Any = 0) -> Array:
+    """|predictions - targets|."""
+    return abs(fnp.subtract(*_paired(predictions, targets)))
+
+
+def huber_loss(predictions: Any, targets: Any = 0, delta: Any = 1.0) -> Array:
+    """Half the squared error up to `delta`, and linear beyond."""
+    error = absolute_error(predictions, targets)
+    quadratic = fnp.minimum(error, delta)
+    return quadratic * (error - quadratic / 2)
+
+
+def _weighted(weights: Array, logarithms: Array) -> Array:
+    """The product, in which an impossible outcome of weight 0 adds 0."""
+    return weights * fnp.where((weights == 0) & fnp.isneginf(logarithms), 0, logarithms)
+
+
+def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
+    """The cross entropy of sigmoid(logits), for labels from 0 to 1."""
+    logits, labels = _paired(logits, labels)
+    return -_weighted(labels, log_sigmoid(logits)) - _weighted(1 - labels, log_sigmoid(-logits))
+
+
+def softmax_cross_entropy(logits: Any, labels: Any) -> Array:
+    """The cross entropy of softmax(logits), for probabilities along the last axis of `labels`."""
+    logits, labels = _paired(logits, labels)
+    return -fnp.sum(_weighted(labels, log_softmax(logits)), -1)
+
+
+def softmax_cross_entropy_with_integer_labels(logits: Any, labels: Any) -> Array:
+    """-log softmax(logits)[label]. A label that is negative or too large raises `IndexError`."""
+    logits = fnp.asarray(logits)
+    if not logits.ndim or fnp.shape(labels) != logits.shape[:-1]:
+        raise ShapeError(
+            f"Logits of shape {logits.shape} do not suit labels of shape {fnp.shape(labels)}.",
+            fix="Give one label for each row, or use softmax_cross_entropy for one-hot labels.",
+        )
+    labels = as_choices(labels, logits.shape[-1], "The labels")
+    return -fnp.take_along_axis(log_softmax(logits), labels[..., None], -1)[..., 0]
+
+
+def kl_divergence(log_predictions: Any, targets: Any) -> Array:
+    """sum(targets * (log(targets) - log_predictions)) along the last axis."""
+    log_predictions, targets = _paired(log_predictions, targets)
+    return fnp.sum(xlogy(targets, targets) - _weighted(targets, log_predictions), -1)

@@ -1,0 +1,128 @@
+"""The base class that makes a layer or a model a pytree."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import optree
+
+from funcgrad import numpy as fnp
+from funcgrad import tree
+from funcgrad.core.array import Array
+from funcgrad.core.tree import NAMESPACE, register_static
+from funcgrad.errors import ArgumentError, ImmutableArrayError
+
+__all__ = ["Module"]
+
+
+class _Layout(NamedTuple):
+    """The names of the attributes that hold arrays, and the others with their flattened values."""
+
+    children: tuple[str, ...]
+    static: tuple[tuple[Any, ...], ...]
+
+
+def _is_module(value: Any) -> bool:
+    return isinstance(value, Module)
+
+
+def _split(attributes: dict[str, Any]) -> tuple[_Layout, list[Any]]:
+    children, static = {}, []
+    for name, value in attributes.items():
+        leaves, structure = tree.flatten(value, _is_module)
+        if any(isinstance(leaf, Array | np.ndarray | Module) for leaf in leaves):
+            children[name] = structure.unflatten(map(_as_child, leaves))
+            continue
+        try:
+            hash(tuple(leaves))
+        except TypeError:
+            raise ArgumentError(
+                f"The attribute {name!r} holds no array, so it is static, but is not hashable.",
+                fix="Store a hashable value, or register its class with fg.tree_util.",
+            ) from None
+        # The types keep 1, 1.0 and True apart, which compare equal.
+        static.append((name, structure, tuple(leaves), tuple(map(type, leaves))))
+    return _Layout(tuple(children), tuple(static)), list(children.values())
+
+
+def _as_child(leaf: Any) -> Any:
+    """A function in a list of layers must not become a leaf."""
+    if isinstance(leaf, np.ndarray):
+        return fnp.asarray(leaf)
+    return _Function(leaf) if callable(leaf) and not _is_module(leaf) else leaf
+
+
+@register_static
+@dataclasses.dataclass(frozen=True)
+class _Function:
+    function: Any
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.function(*args, **keywords)
+
+
+def _assembled(cls: type, layout: _Layout, children: Iterable[Any]) -> Any:
+    module: Any = object.__new__(cls)
+    vars(module).update(zip(layout.children, children, strict=True), _layout=layout)
+    for name, structure, leaves, _ in layout.static:
+        vars(module)[name] = structure.unflatten(leaves)
+    return module
+
+
+def _taken_apart(module: Any) -> tuple[list[Any], _Layout, tuple[str, ...]]:
+    layout = module._layout
+    return [vars(module)[name] for name in layout.children], layout, layout.children
+
+
+class _Sealing(type):
+    """Settles which attributes are leaves when `__init__` ends, so `tree.map` cannot change it."""
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        return _assembled(cls, *_split(vars(super().__call__(*args, **keywords))))
+
+
+class Module(metaclass=_Sealing):
+    """An immutable pytree of the attributes that `__init__` sets.
+
+    Those that hold arrays or modules, alone or in containers, are its children. The rest, such as
+    sizes, Python numbers and functions, are static.
+    """
+
+    def __init_subclass__(cls) -> None:
+        optree.register_pytree_node(
+            cls,  # type: ignore[arg-type]
+            _taken_apart,
+            lambda layout, children: _assembled(cls, layout, children),  # type: ignore[arg-type]
+            path_entry_type=optree.GetAttrEntry,
+            namespace=NAMESPACE,
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_layout" in vars(self):
+            raise ImmutableArrayError(
+                f"A {type(self).__name__} is immutable once it is made.",
+                fix=f"Write module = module.replace({name}=...).",
+            )
+        super().__setattr__(name, value)
+
+    def _attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_layout"}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some attributes."""
+        attributes = self._attributes()
+        if unknown := changes.keys() - attributes.keys():
+            raise ArgumentError(
+                f"A {type(self).__name__} has {list(attributes)}, but no {min(unknown)!r}."
+            )
+        return _assembled(type(self), *_split(attributes | changes))
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={value.type if isinstance(value, Array) else repr(value)}"
+            for name, value in self._attributes().items()
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,97 @@
+"""Layers that normalise their input."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from funcgrad import lax
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.errors import ShapeError
+from funcgrad.nn._activations import standardize
+from funcgrad.nn._arguments import as_float, check_positive, with_features
+from funcgrad.nn._module import Module
+
+__all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
+
+
+class _Norm(Module):
+    def __init__(self, features: int, *, epsilon: float = 1e-5, dtype: Any = float):
+        check_positive(features=features)
+        self.scale = fnp.ones(features, dtype)
+        self.epsilon = epsilon
+
+    def _checked(self, x: Any) -> Array:
+        return as_float(with_features(self, x, len(self.scale)))
+
+
+class RMSNorm(_Norm):
+    """Divides by the root mean square of the features, and applies a learned scale."""
+
+    def __call__(self, x: Any) -> Array:
+        return standardize(self._checked(x), mean=0, epsilon=self.epsilon) * self.scale
+
+
+class LayerNorm(_Norm):
+    """Standardises over the features, and applies a learned scale and bias."""
+
+    def __init__(self, features: int, *, epsilon: float = 1e-5, dtype: Any = float):
+        super().__init__(features, epsilon=epsilon, dtype=dtype)
+        self.bias = fnp.zeros(features, dtype)
+
+    def __call__(self, x: Any) -> Array:
+        return standardize(self._checked(x), epsilon=self.epsilon) * self.scale + self.bias
+
+
+class BatchNorm(_Norm):
+    """Standardises each feature over all the other axes, and applies a learned scale and bias.
+
+    The running statistics are a separate state, so that no optimiser changes them. With an
+    `axis_name`, statistics are shared over that axis of a `vmap` or `pmap` too.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        axis_name: Any = None,
+        dtype: Any = float,
+    ):
+        super().__init__(features, epsilon=epsilon, dtype=dtype)
+        self.bias = fnp.zeros(features, dtype)
+        self.momentum, self.axis_name = momentum, axis_name
+
+    def initial_state(self) -> dict[str, Array]:
+        return {"mean": fnp.zeros_like(self.scale), "variance": fnp.ones_like(self.scale)}
+
+    def __call__(
+        self, x: Any, state: dict[str, Array], *, training: bool
+    ) -> tuple[Array, dict[str, Array]]:
+        """The result and the next state. Training uses this batch's statistics, not the state's."""
+        x, used = self._checked(x), state
+        if training:
+            used = self._statistics(x)
+            state = {
+                name: self.momentum * old
+                + (1 - self.momentum) * lax.stop_gradient(used[name]).astype(old.dtype)
+                for name, old in state.items()
+            }
+        result = standardize(x, mean=used["mean"], variance=used["variance"], epsilon=self.epsilon)
+        return result * self.scale + self.bias, state
+
+    def _statistics(self, x: Array) -> dict[str, Array]:
+        if math.prod(x.shape[:-1]) < 2 and self.axis_name is None:
+            raise ShapeError(
+                f"BatchNorm needs several examples to train on, but got the shape {x.shape}.",
+                fix="Pass the whole batch, or under vmap give both the same axis_name.",
+            )
+
+        def average(values: Array) -> Array:
+            local = fnp.mean(values, tuple(range(x.ndim - 1)))
+            return local if self.axis_name is None else lax.pmean(local, self.axis_name)
+
+        mean = average(x)
+        return {"mean": mean, "variance": average((x - mean) ** 2)}

@@ -1,0 +1,134 @@
+"""Schedules: functions from the number of earlier steps to a value such as a learning rate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from funcgrad import numpy as fnp
+from funcgrad.errors import ArgumentError
+
+__all__ = [
+    "constant_schedule",
+    "cosine_decay_schedule",
+    "exponential_decay",
+    "join_schedules",
+    "linear_schedule",
+    "piecewise_constant_schedule",
+    "polynomial_schedule",
+    "warmup_cosine_decay_schedule",
+]
+
+Schedule: TypeAlias = Callable[[Any], Any]
+
+
+def _check_length(name: str, steps: int) -> None:
+    if not steps > 0:
+        raise ArgumentError(f"{name} must be positive, but is {steps}.")
+
+
+def constant_schedule(value: Any) -> Schedule:
+    """The same value at every step."""
+    return lambda count: value
+
+
+def polynomial_schedule(
+    init_value: Any, end_value: Any, power: Any, transition_steps: int, transition_begin: int = 0
+) -> Schedule:
+    """Go from one value to another as a power of the time left. With no steps, do not move."""
+    if transition_steps <= 0:
+        return constant_schedule(init_value)
+
+    def schedule(count: Any) -> Any:
+        left = 1 - fnp.clip((count - transition_begin) / transition_steps, 0, 1)
+        return end_value + (init_value - end_value) * left**power
+
+    return schedule
+
+
+def linear_schedule(
+    init_value: Any, end_value: Any, transition_steps: int, transition_begin: int = 0
+) -> Schedule:
+    """Go from one value to another at a constant rate."""
+    return polynomial_schedule(init_value, end_value, 1, transition_steps, transition_begin)
+
+
+def exponential_decay(
+    init_value: Any,
+    transition_steps: int,
+    decay_rate: Any,
+    transition_begin: int = 0,
+    staircase: bool = False,
+    end_value: Any = None,
+) -> Schedule:
+    """Multiply by `decay_rate` over every `transition_steps`, but never pass `end_value`."""
+    _check_length("transition_steps", transition_steps)
+
+    def schedule(count: Any) -> Any:
+        periods = fnp.maximum(count - transition_begin, 0) / transition_steps
+        value = init_value * decay_rate ** (fnp.floor(periods) if staircase else periods)
+        if end_value is None:
+            return value
+        return fnp.where(
+            decay_rate < 1, fnp.maximum(value, end_value), fnp.minimum(value, end_value)
+        )
+
+    return schedule
+
+
+def cosine_decay_schedule(
+    init_value: Any, decay_steps: int, alpha: Any = 0.0, exponent: Any = 1.0
+) -> Schedule:
+    """Fall to `alpha * init_value` along half a cosine (Loshchilov and Hutter 2017)."""
+    _check_length("decay_steps", decay_steps)
+
+    def schedule(count: Any) -> Any:
+        height = (1 + fnp.cos(fnp.pi * fnp.minimum(count / decay_steps, 1))) / 2
+        return init_value * (alpha + (1 - alpha) * height**exponent)
+
+    return schedule
+
+
+def warmup_cosine_decay_schedule(
+    init_value: Any,
+    peak_value: Any,
+    warmup_steps: int,
+    decay_steps: int,
+    end_value: Any = 0.0,
+    exponent: Any = 1.0,
+) -> Schedule:
+    """Rise linearly and then fall along a cosine. `decay_steps` includes the warm-up."""
+    _check_length("decay_steps - warmup_steps", decay_steps - warmup_steps)
+    fall = cosine_decay_schedule(peak_value - end_value, decay_steps - warmup_steps, 0, exponent)
+    rise = linear_schedule(init_value, peak_value, warmup_steps)
+    return join_schedules([rise, lambda count: end_value + fall(count)], [warmup_steps])
+
+
+def piecewise_constant_schedule(
+    init_value: Any, boundaries_and_scales: Mapping[int, Any] | None = None
+) -> Schedule:
+    """Multiply by each scale from its step on."""
+
+    def schedule(count: Any) -> Any:
+        value = init_value
+        for boundary, factor in (boundaries_and_scales or {}).items():
+            value = value * fnp.where(count >= boundary, factor, 1)
+        return value
+
+    return schedule
+
+
+def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
+    """Switch to the next schedule at each boundary, where its own count starts from 0."""
+    if len(schedules) != len(boundaries) + 1 or sorted(boundaries) != list(boundaries):
+        raise ArgumentError(
+            f"{len(schedules)} schedules need {len(schedules) - 1} boundaries in increasing order."
+        )
+
+    def schedule(count: Any) -> Any:
+        value = schedules[0](count)
+        for boundary, later in zip(boundaries, schedules[1:], strict=True):
+            value = fnp.where(count >= boundary, later(fnp.maximum(count - boundary, 0)), value)
+        return value
+
+    return schedule

@@ -1,0 +1,183 @@
+"""The pieces that optimisers are chained from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from funcgrad import lax, tree
+from funcgrad import numpy as fnp
+from funcgrad.core.array import Array
+from funcgrad.core.tree import PyTree
+from funcgrad.errors import ArgumentError, ShapeError
+
+__all__ = [
+    "GradientTransformation",
+    "add_decayed_weights",
+    "apply_updates",
+    "chain",
+    "clip",
+    "clip_by_global_norm",
+    "global_norm",
+    "scale",
+    "scale_by_learning_rate",
+    "scale_by_schedule",
+    "trace",
+]
+
+
+class GradientTransformation(NamedTuple):
+    """`init(params) -> state` and `update(gradients, state, params=None) -> (updates, state)`."""
+
+    init: Callable[[PyTree], PyTree]
+    update: Callable[..., tuple[PyTree, PyTree]]
+
+
+def _stateless(f: Callable[[PyTree, PyTree], PyTree]) -> GradientTransformation:
+    return GradientTransformation(
+        lambda params: (), lambda updates, state, params=None: (f(updates, params), state)
+    )
+
+
+def filled(params: PyTree, value: Any = 0.0, real: bool = False) -> PyTree:
+    """A running statistic for each parameter, in its precision."""
+
+    def start(leaf: Any) -> Array:
+        dtype = fnp.result_type(leaf, 1.0)
+        return fnp.full(fnp.shape(leaf), value, fnp.finfo(dtype).dtype if real else dtype)
+
+    return tree.map(start, params)
+
+
+def squared(x: Any) -> Array:
+    return fnp.real(x * fnp.conj(x))
+
+
+def times(factor: Any, x: Any) -> Array:
+    """A product in the precision of `x`, so that a schedule does not widen float32."""
+    return fnp.asarray(factor, fnp.finfo(fnp.result_type(x, 1.0)).dtype) * x
+
+
+def apply_updates(params: PyTree, updates: PyTree) -> PyTree:
+    """`params + updates`, in the dtypes of `params`."""
+
+    def add(parameter: Any, update: Any) -> Array:
+        if fnp.shape(update) not in ((), fnp.shape(parameter)):
+            raise ShapeError(
+                f"An update of shape {fnp.shape(update)} does not suit a parameter of shape "
+                f"{fnp.shape(parameter)}.",
+                fix="Average the gradients over the batch, and call init on these parameters.",
+            )
+        return parameter + fnp.asarray(update).astype(fnp.result_type(parameter))
+
+    return tree.map(add, params, updates)
+
+
+def chain(*transformations: GradientTransformation) -> GradientTransformation:
+    """Apply each in turn. The state is a tuple of theirs."""
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+        if not isinstance(state, tuple) or len(state) != len(transformations):
+            raise ArgumentError(
+                "This is not the optimiser's state.",
+                fix="Call update(gradients, state, params) with the state from init(params).",
+            )
+        states = []
+        for transformation, own in zip(transformations, state, strict=True):
+            updates, own = transformation.update(updates, own, params)
+            states.append(own)
+        return updates, tuple(states)
+
+    return GradientTransformation(
+        lambda params: tuple(each.init(params) for each in transformations), update
+    )
+
+
+def scale(step_size: Any) -> GradientTransformation:
+    """Multiply by a number."""
+    return _stateless(lambda updates, _: tree.map(lambda x: times(step_size, x), updates))
+
+
+def scale_by_schedule(step_size_fn: Callable[[Any], Any]) -> GradientTransformation:
+    """Multiply by a function of the number of earlier steps."""
+
+    def update(updates: PyTree, count: Array, params: PyTree = None) -> tuple[PyTree, Array]:
+        return scale(step_size_fn(count)).update(updates, ())[0], count + 1
+
+    return GradientTransformation(lambda params: fnp.zeros((), int), update)
+
+
+def scale_by_learning_rate(learning_rate: Any) -> GradientTransformation:
+    """Multiply by minus a number or a schedule, which turns a gradient into a step downhill."""
+    if callable(learning_rate):
+        return scale_by_schedule(lambda count: -learning_rate(count))
+    return scale(-learning_rate)
+
+
+def trace(decay: Any, nesterov: bool = False) -> GradientTransformation:
+    """Momentum: velocity = gradient + decay * velocity. Nesterov's form looks a step ahead."""
+
+    def accumulate(update: Any, velocity: Any) -> Array:
+        return update + times(decay, velocity)
+
+    def update(updates: PyTree, velocity: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+        velocity = tree.map(accumulate, updates, velocity)
+        return tree.map(accumulate, updates, velocity) if nesterov else velocity, velocity
+
+    return GradientTransformation(filled, update)
+
+
+def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTransformation:
+    """Add `weight_decay * params`, for the leaves that `mask` or `mask(params)` marks True."""
+
+    def decayed(updates: PyTree, params: PyTree) -> PyTree:
+        if params is None:
+            raise ArgumentError(
+                "Weight decay needs the parameters.", fix="Call update(gradients, state, params)."
+            )
+        # A model's tree of flags is callable too, but is not a single leaf.
+        is_function = callable(mask) and tree.structure(mask).is_leaf()
+        chosen = mask(params) if is_function else True if mask is None else mask
+        return tree.map(
+            lambda update, x, flag: update + times(weight_decay * flag, x),
+            updates,
+            params,
+            tree.broadcast(chosen, params),
+        )
+
+    return _stateless(decayed)
+
+
+def global_norm(updates: PyTree) -> Array:
+    """The Euclidean norm of all the leaves together."""
+    leaves = [abs(fnp.asarray(leaf) * 1.0) for leaf in tree.leaves(updates) if fnp.size(leaf)]
+    if not leaves:
+        return fnp.zeros(())
+    # Scaled, because gradients that need clipping are the ones whose squares overflow.
+    largest = lax.stop_gradient(fnp.max(fnp.stack([fnp.max(leaf) for leaf in leaves])))
+    unit = fnp.where((largest > 1) & fnp.isfinite(largest), largest, 1)
+    return unit * fnp.sqrt(sum(fnp.sum((leaf / unit) ** 2) for leaf in leaves))
+
+
+def _check_limit(name: str, limit: Any) -> None:
+    if isinstance(limit, int | float) and not limit > 0:
+        raise ArgumentError(f"{name} must be positive, but is {limit}.")
+
+
+def clip(max_delta: Any) -> GradientTransformation:
+    """Limit each element to [-max_delta, max_delta]."""
+    _check_limit("max_delta", max_delta)
+    return _stateless(
+        lambda updates, _: tree.map(lambda x: fnp.clip(x, -max_delta, max_delta), updates)
+    )
+
+
+def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
+    """Shrink all the leaves by one factor, if their `global_norm` exceeds `max_norm`."""
+    _check_limit("max_norm", max_norm)
+
+    def clipped(updates: PyTree, _: PyTree) -> PyTree:
+        norm = global_norm(updates)
+        return scale(fnp.where(norm <= max_norm, 1, max_norm / norm)).update(updates, ())[0]
+
+    return _stateless(clipped)
