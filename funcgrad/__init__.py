@@ -4,6 +4,7 @@ from typing import Any as _Any
 
 from funcgrad import numpy
 from funcgrad._devices import default_backend, device_get, device_put, devices
+from funcgrad._housekeeping import clear_caches, named_scope
 from funcgrad._numba import from_numba, to_numba
 from funcgrad._processes import (
     device_count,
@@ -25,8 +26,10 @@ from funcgrad.transforms import nan_search as _nan_search  # noqa: F401 (follows
 from funcgrad.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from funcgrad.transforms.callbacks import pure_callback
 from funcgrad.transforms.calls import checkpoint
+from funcgrad.transforms.closure import closure_convert, custom_gradient
 from funcgrad.transforms.custom import custom_jvp, custom_vjp
 from funcgrad.transforms.flattening import ShapeDtypeStruct
+from funcgrad.transforms.high_order import jet, laplacian
 from funcgrad.transforms.jacobians import hessian, jacfwd, jacrev
 from funcgrad.transforms.jit import block_until_ready, eval_shape, jit, make_program
 from funcgrad.transforms.pmap import pmap
@@ -38,7 +41,10 @@ __all__ = [
     "ShapeDtypeStruct",
     "block_until_ready",
     "checkpoint",
+    "clear_caches",
+    "closure_convert",
     "config",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
     "default_backend",
@@ -57,8 +63,10 @@ __all__ = [
     "jacfwd",
     "jacobian",
     "jacrev",
+    "jet",
     "jit",
     "jvp",
+    "laplacian",
     "linear_transpose",
     "linearize",
     "load",
@@ -66,6 +74,7 @@ __all__ = [
     "local_devices",
     "make_jaxpr",
     "make_program",
+    "named_scope",
     "numpy",
     "pmap",
     "process_count",

@@ -86,7 +86,7 @@ def _direction(
         jacobian = problem.value_and_columns(x)[1].T
         step = fnp.linalg.solve(jacobian, -residual)
         return step, jacobian @ step
-    rough = functools.partial(_linear.krylov, preconditioner=preconditioner, roughly=True)
+    rough = functools.partial(_linear.rough_krylov, preconditioner=preconditioner)
     step = (_linear.sparse if linear == "sparse" else rough)(problem.function, x, -residual)
     return step, jvp(problem.function, (x,), (step,))[1]
 

@@ -47,6 +47,7 @@ _METHODS = (
 _OPTIONS = ("xtol", "xatol", "ftol", "fatol", "maxiter", "maxfev", "disp", "eps")
 _OWN_OPTIONS = {"hybr": ("factor", "col_deriv"), "lm": ("col_deriv",), "krylov": ("jac_options",)}
 _XTOL = 1.49012e-08
+_MOST_FOR_A_DENSE_JACOBIAN = 30_000
 
 
 def root(
@@ -81,6 +82,11 @@ def root(
     if settings.get("col_deriv") and callable(by_column := jac):
         jac = lambda *inputs: fnp.asarray(by_column(*inputs)).T  # noqa: E731
     space, residuals, extra = unknowns(x0, "root"), Residuals(), extra_arguments(args)
+    if space.size > _MOST_FOR_A_DENSE_JACOBIAN and kind not in ("sparse", "krylov"):
+        raise ArgumentError(
+            f"root: method={method!r} would factorise a dense Jacobian of order {space.size}.",
+            fix='Use method="sparse" or method="krylov".',
+        )
     # The sparsity pattern may depend on the function's constants, so they stay in it.
     lift = kind != "sparse"
     problem = problem_of("root", fun, jac, space, lambda f, x: f(x, *extra), residuals, lift)

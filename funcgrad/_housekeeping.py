@@ -1,0 +1,33 @@
+"""JAX's tools for naming code and for dropping what has been traced."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+from funcgrad.core.errors import ArgumentError
+from funcgrad.transforms.jit import Jitted
+
+
+@contextlib.contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Name a block, or as a decorator a function. An error raised in it says so in a note."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"named_scope needs a string, not {name!r}.", fix="Give it a name.")
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"In the scope {name!r}.")
+        raise
+
+
+def clear_caches() -> None:
+    """Make every `jit` function trace again, and so read its globals again, when next called.
+
+    Compiled code is found by the content of its program, so it is never stale and is kept.
+    """
+    # A search, so that making a jit function need not pay for a registry.
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), Jitted):
+            candidate.clear_cache()

@@ -1,0 +1,189 @@
+"""Integrals of functions, differentiable in their limits and their parameters."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import numpy as fnp
+from funcgrad.core import tree
+from funcgrad.core.array import Array
+from funcgrad.core.errors import ArgumentError, DTypeError
+from funcgrad.core.pruning import chosen, merged, negated, presence, present
+from funcgrad.core.tree import Partial
+from funcgrad.scipy._iterative import (
+    Function,
+    as_scalar,
+    extra_arguments,
+    nan_unless,
+    run,
+    tolerance,
+    traced,
+)
+from funcgrad.scipy.integrate._kronrod import CONVERGED, MESSAGES, Integral, Tolerance, integrate
+from funcgrad.transforms.flattening import check_callable
+from funcgrad.transforms.implicit import Motion, frozen, with_tangent
+from funcgrad.transforms.jacobians import jacfwd, jacrev
+from funcgrad.transforms.vmap import vmap
+
+_TOLERANCE = 1.49e-08
+_LIMIT = 200
+_FEW_PARAMETERS = 8
+
+
+class IntegrationWarning(UserWarning):
+    """An integral did not converge."""
+
+
+def _integral(integrand: Function, edges: Array, accuracy: Tolerance, limit: int) -> Integral:
+    """The integral of a real vector. `integrand` is a pytree, whose leaves are its parameters."""
+    function = traced(integrand, edges[0], "quad")
+    found: Integral = run(integrate, function, edges, accuracy, limit=limit)
+    parameters = edges, frozen(accuracy), integrand
+    tangent = functools.partial(_tangent, limit)
+    return found._replace(
+        value=with_tangent(found.value, parameters, found.status == CONVERGED, tangent)
+    )
+
+
+def _tangent(limit: int, value: Array, motion: Motion) -> Array:
+    """Leibniz's rule. The derivatives get a mesh of their own, since they may be rougher."""
+    edges, accuracy, integrand = motion.parameters
+    edge_changes, changes = motion.tangents[0], motion.tangents[1 + len(accuracy) :]
+    total = fnp.zeros_like(value)
+    if edge_changes is not None:
+        total += fnp.sum(_jumps(integrand, edges, motion.solved) * edge_changes, 1)
+    if any(moving := presence(changes)):
+        # An integrand that is zero throughout has no tail, and keeps a derivative of NaN.
+        has_tail = (value != 0).any()
+        derivative = Partial(functools.partial(_slopes, moving), integrand, has_tail)
+        slopes = _integral(derivative, edges, accuracy, limit)
+        matrix = nan_unless(slopes.status == CONVERGED, slopes.value, None).reshape(value.size, -1)
+        change = fnp.concatenate([part for x in present(changes) for part in _real_parts(x)], None)
+        total += fnp.sum(fnp.where(motion.solved, matrix, 0) * change.astype(value.dtype), 1)
+    return total
+
+
+def _jumps(integrand: Function, edges: Array, solved: Array) -> Array:
+    """The derivative in each edge: the integrand just before it, less that just after it."""
+    is_finite = fnp.isfinite(edges)
+    inside = fnp.where(is_finite, edges, 0)
+    direction = frozen(fnp.sign(edges[-1] - edges[0]))
+    offset = direction * 4 * fnp.spacing(abs(frozen(inside[1:-1])))
+    before = fnp.concatenate([inside[1:-1] - offset, inside[-1:]])
+    after = fnp.concatenate([inside[:1], inside[1:-1] + offset])
+    values = vmap(integrand, out_axes=1)
+    jumps = fnp.pad(values(before), [(0, 0), (1, 0)]) - fnp.pad(values(after), [(0, 0), (0, 1)])
+    return fnp.where(is_finite & solved, jumps, 0)
+
+
+def _real_parts(x: Array) -> list[Array]:
+    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
+
+
+def _slopes(moving: Sequence[bool], integrand: Function, has_tail: Array, x: Array) -> Array:
+    """The flattened Jacobian of the integrand in its moving parameters."""
+    leaves, treedef = tree.flatten(integrand)
+
+    def restricted(parts: list[list[Array]]) -> Array:
+        values = [each[0] if len(each) == 1 else each[0] + 1j * each[1] for each in parts]
+        return treedef.unflatten(merged(moving, values, chosen(leaves, negated(moving))))(x)
+
+    value, parts = integrand(x), [_real_parts(leaf) for leaf in chosen(leaves, moving)]
+    is_narrow = sum(part.size for part in tree.leaves(parts)) <= max(value.size, _FEW_PARAMETERS)
+    blocks = tree.leaves((jacfwd if is_narrow else jacrev)(restricted)(parts))
+    slopes = fnp.concatenate([block.reshape(value.size, -1) for block in blocks], 1).astype(x.dtype)
+    # Far out in a tail such as that of 1 / (exp(x / t) - 1), the chain rule overflows.
+    has_vanished = has_tail & (abs(value) < np.finfo(x.dtype).tiny ** 0.75)
+    return fnp.where(has_vanished[:, None] & ~fnp.isfinite(slopes), 0, slopes).ravel()
+
+
+def _edges(a: Any, b: Any, points: Any) -> Array:
+    """The limits, with the points between them in order."""
+    ends = fnp.stack(
+        [as_scalar(x, "A limit of quad", "Use vmap for many integrals.") for x in (a, b)]
+    )
+    if ends.dtype.kind == "c":
+        raise DTypeError("The limits of quad must be real.", fix="Parametrise the path.")
+    ends = ends.astype(fnp.result_type(a, b, 1.0))
+    if points is None:
+        return ends
+    inner = fnp.sort(fnp.asarray(points, ends.dtype).ravel())
+    low, high = fnp.sort(ends)
+    inner = fnp.where(inner <= low, low, fnp.where(inner >= high, high, inner))
+    return fnp.concatenate([ends[:1], fnp.where(ends[0] <= ends[1], inner, inner[::-1]), ends[1:]])
+
+
+def quad(
+    func: Function,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    full_output: bool = False,
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
+    limit: int = _LIMIT,
+    points: Any = None,
+    *,
+    complex_func: bool = False,
+) -> tuple[Any, ...]:
+    """The integral of `func(x, *args)` from `a` to `b`, and an estimate of its error.
+
+    The limits may be infinite, and the values complex or arrays. The integral has derivatives in
+    `a`, `b`, `points`, `args` and what `func` closes over. It is NaN if it does not converge.
+
+    Args:
+        full_output: also return a dict of success, status, neval, last and the last estimate.
+        limit: the most bisections. It is static under `jit`.
+        points: where `func` jumps or is singular. A jump that moves with a parameter must be
+            among them, or the derivative misses it.
+        complex_func: not needed.
+    """
+    check_callable(func, "quad")
+    if operator.index(limit) < 1:
+        raise ArgumentError(f"quad: limit={limit} is not valid.", fix="Allow at least 1.")
+    edges, extra, types = _edges(a, b, points), extra_arguments(args), []
+
+    def real_vector(x: Array) -> Array:
+        value = fnp.asarray(func(x, *extra))
+        types.append(value.type)
+        return fnp.concatenate(_real_parts(value), None).astype(x.dtype)
+
+    def restored(vector: Array) -> Array:
+        parts = vector.reshape(2 if types[0].dtype.kind == "c" else 1, *types[0].shape)
+        return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
+
+    accuracy = Tolerance(*(tolerance(given, _TOLERANCE, edges.dtype) for given in (epsabs, epsrel)))
+    found = _integral(traced(real_vector, edges[0], "quad"), edges, accuracy, operator.index(limit))
+    success, estimate = found.status == CONVERGED, restored(found.value)
+    reason = None if full_output else lambda: MESSAGES[int(found.status)]
+    results = nan_unless(success, estimate, reason, IntegrationWarning), abs(restored(found.error))
+    if not full_output:
+        return results
+    evaluations = 21 * (2 * found.subintervals - 2 * (len(edges) - 1))
+    counts = {"neval": evaluations, "last": found.subintervals}
+    return *results, {"success": success, "status": found.status, "estimate": estimate, **counts}
+
+
+def dblquad(
+    func: Function,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    args: Any = (),
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
+) -> tuple[Array, Array]:
+    """The integral of `func(y, x, *args)` for x from `a` to `b` and y from `gfun(x)` to `hfun(x)`."""
+
+    def inner(x: Array) -> Array:
+        low, high = (end(x) if callable(end) else end for end in (gfun, hfun))
+        return quad(func, low, high, (x, *extra_arguments(args)), False, epsabs, epsrel)[0]
+
+    value, error = quad(inner, a, b, (), False, epsabs, epsrel)
+    return value, error
