@@ -47,7 +47,7 @@ def main(cells=256, iterations=20):
         levels, states = eigenstates(potential)
         for level, state in zip(levels.tolist(), states, strict=True):
             panel.fill_between(x, level, level + 0.9 * state / abs(state).max(), alpha=0.7)
-        panel.set(xlim=(-5, 5), ylim=(-4, 32), yticks=np.round(levels, 1), ylabel="energy")
+        panel.set(xlim=(-5, 5), ylim=(-6, 32), yticks=np.round(levels, 1), ylabel="energy")
     Path("output").mkdir(exist_ok=True)
     figure.savefig("output/schrodinger.png")
     return max(known, missed)

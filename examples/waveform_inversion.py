@@ -1,6 +1,7 @@
 """Full-waveform inversion: a medium's wave speed, from the echoes that reach a ring of receivers.
 
 The gradient runs backwards through every time step, but keeps only a few checkpoints of the wave.
+The data come from the same solver, with no noise.
 """
 
 from pathlib import Path
@@ -74,7 +75,7 @@ def main(cells=96, shots=8, iterations=40):
     error = np.linalg.norm(found - truth) / np.linalg.norm(truth - 1)
     print(f"Error of the speed, relative to the true anomaly: {error:.1%}")
 
-    figure, panels = pyplot.subplots(1, 3, figsize=(10, 3.1), layout="constrained")
+    figure, panels = pyplot.subplots(1, 3, figsize=(10, 2.8), layout="constrained")
     scale = {"cmap": "RdBu_r", "vmin": 0.85, "vmax": 1.15}
     pde.plot(truth, grid, ax=panels[0], title="True wave speed", **scale)
     panels[0].plot(*on_ring(RECEIVERS), "k.", ms=3)

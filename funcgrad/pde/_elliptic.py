@@ -83,7 +83,7 @@ def solve_poisson(
     average: str = "arithmetic",
     remove_mean: bool = False,
     rtol: float | None = None,
-    maxiter: int = 200,
+    maxiter: int = 1000,
 ) -> EllipticSolution:
     """Solve div(coefficient grad u) = f. This is `solve_helmholtz` with no shift."""
     return solve_helmholtz(
@@ -109,7 +109,7 @@ def solve_helmholtz(
     average: str = "arithmetic",
     remove_mean: bool = False,
     rtol: float | None = None,
-    maxiter: int = 200,
+    maxiter: int = 1000,
 ) -> EllipticSolution:
     """Solve div(coefficient grad u) + shift u = f.
 

@@ -7,12 +7,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from funcgrad import Array, lax, vmap
 from funcgrad import numpy as fnp
 from funcgrad.pde._ghosts import total
-from funcgrad.pde._grid import Grid, cut
+from funcgrad.pde._grid import Grid, cut, in_precision_of
+
+# Of the cells along one axis. They differ once a cell has been left without a partner.
+Widths: TypeAlias = NDArray[np.float64]
 
 # A level with no more cells than this is solved by a dense inverse.
 _COARSEST_CELLS = 64
@@ -60,23 +66,45 @@ def _spread(coarse: Array, axes: list[int], shape: tuple[int, ...]) -> Array:
     return coarse
 
 
-def _coarsened(network: Network, axes: list[int]) -> Network:
+def _joined(widths: Widths) -> Widths:
+    return np.add.reduceat(widths, range(0, len(widths), 2))
+
+
+def _distances(widths: Widths) -> Widths:
+    """From each centre to the next, and from the last around to the first."""
+    return (widths + np.roll(widths, -1)) / 2
+
+
+def _rejoined(network: Network, axis: int, widths: Widths) -> tuple[Array, Array]:
+    """The links and walls of an axis, once its cells are joined in pairs."""
+    link, wall = network.links[axis], network.walls[axis]
+    size, joined, distances = len(widths), _joined(widths), _distances(widths)
+
+    def along(factors: Widths) -> Array:
+        return in_precision_of(link, factors.reshape(-1, *[1] * (link.ndim - 1 - axis)))
+
+    # A centre moves away from its wall, which adds the resistance of that part of a link.
+    moved = (np.repeat(joined, 2)[:size] - widths) / 2
+    moved[0], moved[-1] = moved[0] / distances[0], moved[-1] / distances[-2]
+    inward = network.linked(axis)
+    wall = wall * inward / fnp.where(wall == 0, 1, inward + along(moved) * wall)
+    # The links between pairs remain, and grow longer. A single pair has no neighbour.
+    between = fnp.concatenate([cut(link, axis, 1, size - 1, 2), cut(link, axis, -1, None)], axis)
+    weakening = np.r_[distances[1:-1:2], distances[-1]] / _distances(joined) * (size > 2)
+    return between * along(weakening), wall
+
+
+def _coarsened(network: Network, axes: list[int], widths: list[Widths]) -> Network:
     links, walls = [], []
     for axis, (link, wall) in enumerate(zip(network.links, network.walls, strict=True)):
         if axis in axes:
-            size = link.shape[axis]
-            # A centre moves half a cell from the wall, which adds that much resistance.
-            half_cell = 2 * network.linked(axis)
-            wall = wall * half_cell / fnp.where(wall == 0, 1, wall + half_cell)
-            # The links between pairs remain, at twice the length. One pair has no neighbour.
-            between = [cut(link, axis, 1, size - 1, 2), cut(link, axis, size - 1, size)]
-            link = fnp.concatenate(between, axis) * (0.5 if size > 2 else 0.0)
+            link, wall = _rejoined(network, axis, widths[axis])
         links.append(_pair_sums(link, [other for other in axes if other != axis]))
         walls.append(_pair_sums(wall, axes))
     return Network(links, walls, _pair_sums(network.sink, axes))
 
 
-def _v_cycle(network: Network, spacing: list[float], anchor: Array) -> Callable[[Array], Array]:
+def _v_cycle(network: Network, widths: list[Widths], anchor: Array) -> Callable[[Array], Array]:
     """A symmetric approximate inverse of the network plus `anchor` times the mean."""
     links, leak, shape = network.links, network.leak(), network.sink.shape
     if (cells := math.prod(shape)) <= _COARSEST_CELLS:
@@ -87,10 +115,10 @@ def _v_cycle(network: Network, spacing: list[float], anchor: Array) -> Callable[
 
     # Sweeps smooth only along the axes with the narrowest cells, so only those are coarsened.
     open_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    narrowest = min(spacing[axis] for axis in open_axes)
-    axes = [axis for axis in open_axes if spacing[axis] < 1.5 * narrowest]
-    wider = [width * (1 + (axis in axes)) for axis, width in enumerate(spacing)]
-    coarse_cycle = _v_cycle(_coarsened(network, axes), wider, anchor)
+    narrowest = min(widths[axis][0] for axis in open_axes)
+    axes = [axis for axis in open_axes if widths[axis][0] < 1.5 * narrowest]
+    wider = [_joined(each) if axis in axes else each for axis, each in enumerate(widths)]
+    coarse_cycle = _v_cycle(_coarsened(network, axes, widths), wider, anchor)
     reciprocal = 1 / (leak + total(map(network.linked, range(len(shape)))))
 
     def swept(u: Array, residual: Array, weights: tuple[float, ...]) -> Array:
@@ -150,7 +178,8 @@ def solve_network(
     # A weight on the mean, about as large as the lowest other eigenvalue, removes the null space.
     conductance = total(map(fnp.mean, fixed.links)) / max(grid.shape) ** 2
     anchor = fnp.where(floats, fnp.where(conductance == 0, 1, 10 * conductance), 0)
-    precondition = _v_cycle(fixed, list(grid.spacing), anchor * target.size)
+    widths = list(map(np.full, grid.shape, grid.spacing))
+    precondition = _v_cycle(fixed, widths, anchor * target.size)
 
     def apply(u: Array) -> Array:
         return _apply(links, leak, u) + anchor * fnp.mean(u)
