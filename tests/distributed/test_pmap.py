@@ -209,3 +209,17 @@ def test_mistakes_are_explained(words):
     kind, mistake = MISTAKES[words]
     with pytest.raises(kind, match=words):
         mistake()
+
+
+@pytest.mark.parametrize("name", ["branch", "unequal trip counts"])
+def test_a_gradient_inside_refuses_shards_that_go_different_ways(name):
+    gradient = fg.grad(lambda x: fnp.sum(cases.CASES[name].shard(x) ** 2))
+    with pytest.raises(errors.DifferentiationError, match="go different ways"):
+        fg.pmap(gradient, "i")(X)
+
+
+def test_a_gradient_inside_accepts_a_mapped_count_that_is_the_same_everywhere():
+    def loss(x, count):
+        return fnp.sum(lax.fori_loop(0, count, lambda _, y: y + lax.pmean(y, "i"), x))
+
+    assert_matches(fg.pmap(fg.grad(loss), "i")(X, np.full(4, 3)), np.full_like(X, 8))

@@ -154,7 +154,8 @@ class _Branch(HigherOrder):
             backward_pass(programs[position], inputs, [c and masked(*c) for c in incoming])
             return [_Contribution(each.take(ops.zeros), strict_mask_array(each)) for each in own]
 
-        contributions = self(operands[0], case, len(programs))
+        index = ops.agreed(operands[0], self.axis_names({"programs": programs}))
+        contributions = self(index, case, len(programs))
         for target, (value, mask), *cases in zip(targets, contributions, *by_case, strict=True):
             target.add(masked(value, mask if target.wants_mask and _worth_a_mask(cases) else None))
 

@@ -131,6 +131,7 @@ class _Repeat(_OpenLoop):
         self, cotangents: Sequence[Cotangent | None], *operands: Any, **params: Any
     ) -> None:
         (body,), values = params["programs"], parts_of(operands, params)
+        count = ops.agreed(values.control, body.axis_names)
         flags = parts_of([isinstance(operand, Accumulator) for operand in operands], params)
         linear = fixpoint(flags.carry, lambda carry: dependent_results(body, flags.flat(carry)))
         nonlinear, _ = prune(unobserved(body), negated(linear))
@@ -143,14 +144,14 @@ class _Repeat(_OpenLoop):
             return forward(number, *constants, *state)
 
         def step(done: Array, carry: tuple[_Checkpoints, Sums], _: Any) -> tuple[Any, Any]:
-            number = values.control - 1 - done
+            number = count - 1 - done
             checkpoints = carry[0].reaching(number, advance)
             sums = loop.step(number, carry[1], checkpoints.latest())
             return (checkpoints._replace(top=checkpoints.top - 1), sums), ()
 
         def build(sums: Sums) -> StagedLoop:
             first = _Checkpoints.holding(start, params["checkpoints"])
-            return self.stage(values.control, step, (first, sums), checkpoints=None)
+            return self.stage(count, step, (first, sums), checkpoints=None)
 
         loop.deliver(loop.stage(build).run()[0][1])
 
