@@ -12,7 +12,12 @@ from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, Concrete
-from funcgrad.core.errors import (ArgumentError, ConcretizationTypeError, DifferentiationError, ShapeError)
+from funcgrad.core.errors import (
+    ArgumentError,
+    ConcretizationTypeError,
+    DifferentiationError,
+    ShapeError,
+)
 from funcgrad.core.program import Program
 from funcgrad.core.pruning import chosen, merged, negated, without_dead_code
 from funcgrad.core.staging import stage
@@ -22,7 +27,16 @@ from funcgrad.sparse._colouring import Colouring, colourings_for
 from funcgrad.sparse._csr import CSR, as_csr, with_pattern
 from funcgrad.sparse._known_patterns import pattern_of
 from funcgrad.sparse._pattern import Pattern, place
-from funcgrad.transforms.autodiff import (Argnums, Function, check_input_dtypes, check_output_dtype, grad, jvp, select_arguments, vjp)
+from funcgrad.transforms.autodiff import (
+    Argnums,
+    Function,
+    check_input_dtypes,
+    check_output_dtype,
+    grad,
+    jvp,
+    select_arguments,
+    vjp,
+)
 from funcgrad.transforms.flattening import check_callable, flatten_arrays, named_after
 from funcgrad.transforms.vmap import vmap
 
@@ -105,7 +119,9 @@ class _Traced(NamedTuple):
         return jvp(self, (self.inputs,), (tangents,))[1]
 
 
-def _traced(fun: Function, argnums: Argnums, args: Any, kwargs: Any, inputs: list[Array]) -> _Traced:
+def _traced(
+    fun: Function, argnums: Argnums, args: Any, kwargs: Any, inputs: list[Array]
+) -> _Traced:
     """Arguments that hold floats stay unknown, so that the pattern is the same for any values."""
     leaves, treedef = tree.flatten((args, kwargs))
 

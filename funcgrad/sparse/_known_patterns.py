@@ -62,5 +62,3 @@ def _contents(program: Program) -> Iterator[bytes]:
         for variable in equation.outputs:
             numbers[variable] = len(numbers)
     yield from (b"return", *map(spelled, program.outputs))
-
-

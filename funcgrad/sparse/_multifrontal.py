@@ -25,9 +25,9 @@ from funcgrad.sparse import _plan as layout
 from funcgrad.sparse._pivoted import solve_with_pivoting
 from funcgrad.sparse._pointers import address, advance, external, is_complex, reference
 
-# Relative to the rest of its column: the square root of the rounding error balances the change
-# of the matrix against the growth of the factors.
-_SMALLEST_PIVOT = 1e-8
+# Relative to the rest of its column. It balances the change of the matrix against the growth of
+# the factors. At the usual 1e-8, that growth makes sound pivots after it look tiny too.
+_SMALLEST_PIVOT = 1e-6
 _ACCEPTED_ERROR = 1e-14
 _MOST_REFINEMENTS = 10
 _SMALLEST_BLAS_PRODUCT = 256
@@ -254,7 +254,10 @@ def _correct(
 def _backward_error(
     plan: Any, data: Any, b: Any, x: Any, residual: Any, floor: float, transposed: bool
 ) -> float:
-    """The largest |b - A x| / (|b| + |A| max(|x|, floor)) (Oettli and Prager, 1964)."""
+    """The largest |b - A x| / (|b| + |A| max(|x|, floor)) (Oettli and Prager, 1964).
+
+    The denominators are left after the residual.
+    """
     n, indptr, indices = (
         plan[layout.UNKNOWNS],
         _list(plan, layout.INDPTR),
@@ -293,13 +296,16 @@ def _refine(
         if not error < previous / 2:
             break
         previous = error
-    # Elements that are zero or tiny may never be accurate on their own scale.
+    # Elements that are zero but for rounding are never accurate on their own scale. That leaves
+    # tests by norms: the first is blind to the scaling of columns, and the second to that of rows.
+    if _largest(residual, n) > _ACCEPTED_ERROR * _largest(advance(residual, n), n):
+        return False
     error = _backward_error(plan, data, b, x, residual, _largest(x, n), transposed)
     return error <= _ACCEPTED_ERROR
 
 
 def _factor(plan: Any, data: Any, factors: Any, pivots: Any, work: Any) -> None:
-    """The last of the pivots says whether the factors are of any use, or are yet to show it."""
+    """After the pivots comes the state of the factors: usable, doubtful, or 0 for useless."""
     n, enlarged = plan[layout.UNKNOWNS], 0
     _load(plan, data, factors)
     for front in range(plan[layout.FRONT_COUNT]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,25 +15,42 @@ import scipy.sparse.linalg
 
 from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, DType, NDArray
 
+_REFINEMENTS = 2
+# Partial pivoting nearly always reaches rounding. This catches the rare growth of its factors.
+_LARGEST_BACKWARD_ERROR = 1e-12
+
 
 def _view(location: int, length: int, dtype: DType) -> NDArray:
     return np.frombuffer((ctypes.c_char * (length * dtype.itemsize)).from_address(location), dtype)
 
 
-@functools.lru_cache(maxsize=2)
-def _factored(indptr: bytes, indices: bytes, data: bytes, dtype: DType) -> Any:
-    """The factors, or None if the matrix is singular. The cache serves repeated solves."""
+def _matrix(indptr: bytes, indices: bytes, data: bytes, dtype: DType) -> Any:
     parts = np.frombuffer(data, dtype), np.frombuffer(indices, INT64), np.frombuffer(indptr, INT64)
-    matrix = scipy.sparse.csr_array(parts, (len(parts[2]) - 1,) * 2).tocsc()
-    if (
-        not np.isfinite(matrix.data).all()
-        or scipy.sparse.csgraph.structural_rank(matrix) < len(parts[2]) - 1
-    ):
+    return scipy.sparse.csr_array(parts, (len(parts[2]) - 1,) * 2).tocsc()
+
+
+@functools.lru_cache(maxsize=2)
+def _factored(*contents: Any) -> Any:
+    """The factors, or None if the matrix is singular. The cache serves repeated solves."""
+    matrix = _matrix(*contents)
+    matrix.eliminate_zeros()
+    if not np.isfinite(matrix.data).all():
+        return None
+    if scipy.sparse.csgraph.structural_rank(matrix) < matrix.shape[0]:
         return None
     try:
         return scipy.sparse.linalg.splu(matrix)
     except RuntimeError:
         return None
+
+
+@np.errstate(all="ignore")
+def _refined(matrix: Any, solve: Callable[[NDArray], NDArray], b: NDArray) -> NDArray | float:
+    x = solve(b)
+    for _ in range(_REFINEMENTS):
+        x += solve(b - matrix @ x)
+    scale = np.max(abs(matrix) @ abs(x) + abs(b))
+    return x if np.max(abs(b - matrix @ x)) <= _LARGEST_BACKWARD_ERROR * scale else np.nan
 
 
 @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 5)
@@ -46,6 +64,8 @@ def solve_with_pivoting(
     # SciPy frees factors only on the thread that made them, so just one thread may keep any.
     on_main_thread = threading.get_ident() == threading.main_thread().ident
     factorise = _factored if on_main_thread else _factored.__wrapped__
-    factors = factorise(*(part.tobytes() for part in parts), dtype)
-    if factors is not None:
-        _view(x, n, dtype)[:] = factors.solve(_view(b, n, dtype), "T" if transposed else "N")
+    contents = *(part.tobytes() for part in parts), dtype
+    if (factors := factorise(*contents)) is not None:
+        matrix = _matrix(*contents).T if transposed else _matrix(*contents)
+        solve = functools.partial(factors.solve, trans="T" if transposed else "N")
+        _view(x, n, dtype)[:] = _refined(matrix, solve, _view(b, n, dtype))

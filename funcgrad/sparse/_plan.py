@@ -66,7 +66,7 @@ def plan_for(pattern: Pattern) -> Plan:
     n, matrix = pattern.shape[0], pattern.filled()
     matched = _rows_for_diagonal(matrix)
     graph = matrix[matched] + matrix[matched].T
-    order = _minimum_degree_order(graph)
+    order = _elimination_order(graph)
     fronts, parents = _postorder(_grouped(scipy.sparse.triu(graph[order][:, order], 1, "csr")))
     members = np.fromiter(itertools.chain.from_iterable(each.members for each in fronts), np.int64)
     layout = _Layout(fronts, parents, np.argsort(members))
@@ -91,6 +91,24 @@ def _rows_for_diagonal(matrix: Any) -> NDArray:
         if (rows >= 0).all():
             return rows
     return np.arange(matrix.shape[0])
+
+
+def _elimination_order(graph: Any) -> NDArray:
+    """An unknown with no diagonal entry follows a neighbour, whose elimination gives it one.
+
+    Each such pair, as of a pressure and a velocity, is ordered as one (Duff and Pralet, 2005).
+    """
+    full = graph.diagonal()
+    leaders, followers = np.flatnonzero(full), np.flatnonzero(~full)
+    partners = scipy.sparse.csgraph.maximum_bipartite_matching(
+        graph[followers][:, leaders], "column"
+    )
+    heads = np.arange(len(full))
+    heads[followers[partners >= 0]] = leaders[partners[partners >= 0]]
+    pairs, edges = np.unique(heads, return_inverse=True)[1], graph.tocoo()
+    shape = (pairs.max() + 1,) * 2
+    joined = scipy.sparse.csr_array((edges.data, (pairs[edges.row], pairs[edges.col])), shape)
+    return np.lexsort((~full, np.argsort(_minimum_degree_order(joined))[pairs]))
 
 
 def _minimum_degree_order(graph: Any) -> NDArray:

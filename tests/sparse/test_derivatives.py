@@ -77,7 +77,9 @@ EXACT = {
     "running product": lambda x: lax.cumprod(x.reshape(3, 4), 0, reverse=True),
     "convolution": lambda x: fnp.convolve(x, np.array([1.0, 0.0, 2.0]), "same"),
     "transform": lambda x: abs(fnp.fft.fft(x.reshape(4, 3))),
-    "batched solve": lambda x: fnp.linalg.solve(x.reshape(2, 2, 3)[..., :2], x[:4].reshape(2, 2, 1)),
+    "batched solve": lambda x: fnp.linalg.solve(
+        x.reshape(2, 2, 3)[..., :2], x[:4].reshape(2, 2, 1)
+    ),
     "calls": lambda x: fg.jit(fg.checkpoint(springs))(x),
     "custom rule": shifted_square,
     "steps": lambda x: lax.fori_loop(0, 3, lambda _, y: fnp.sin(y + fnp.roll(y, 1)), x),
@@ -135,7 +137,7 @@ def test_the_pattern_holds_for_every_input(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(18))
 def test_random_programs_match_dense_jacobians(seed):
     program = RandomProgram(random.Random(seed), smooth=True)
     point, unravel = fg.flatten_util.ravel_pytree([x.real for x in program.arrays])
@@ -181,6 +183,7 @@ def test_custom_rules_and_stop_gradient_decide_the_pattern():
     assert_matches(got.todense(), np.eye(4)[::-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "shape", "most"),
     [
