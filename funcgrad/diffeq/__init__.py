@@ -1,5 +1,7 @@
 """Differential equations with SciPy's interface, compiled, with derivatives that can be trusted."""
 
+from funcgrad.diffeq._bvp import solve_bvp
 from funcgrad.diffeq._ivp import solve_ivp
+from funcgrad.diffeq._sde import solve_sde
 
-__all__ = ["solve_ivp"]
+__all__ = ["solve_bvp", "solve_ivp", "solve_sde"]

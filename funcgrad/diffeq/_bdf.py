@@ -14,7 +14,7 @@ import numpy as np
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
 from funcgrad.core.types import NDArray
-from funcgrad.diffeq._linear import factor_jacobian, implicit
+from funcgrad.diffeq._linear import factor_jacobian
 from funcgrad.diffeq._newton import Newton
 from funcgrad.diffeq._problem import System
 from funcgrad.diffeq._stepper import Point, Step, Stepper, step_factor, step_size, work
@@ -125,7 +125,7 @@ class BDF(Stepper):
         found, newton = newton.solved(
             frozen, lambda x: solve(residual(frozen, fixed, x)), fnp.zeros_like(point.y), predicted
         )
-        correction = implicit(functools.partial(residual, system, given), found)
+        correction = system.root(functools.partial(residual, system, given), found)
 
         def combined(weights: Array) -> Array:
             return weights[:, :-1] @ differences + weights[:, -1:] * correction

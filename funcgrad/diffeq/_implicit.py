@@ -9,7 +9,7 @@ import numpy as np
 
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
-from funcgrad.diffeq._linear import factor_jacobian, implicit
+from funcgrad.diffeq._linear import factor_jacobian
 from funcgrad.diffeq._newton import Newton
 from funcgrad.diffeq._problem import System
 from funcgrad.diffeq._stepper import (
@@ -110,7 +110,7 @@ class Radau(Stepper):
 
         guess = fnp.stack([predicted(point.t + c * h) - predicted(point.t) for c in self.times])
         found, newton = newton.solved(frozen, correction, guess, point.y)
-        changes = implicit(
+        changes = system.root(
             lambda flat: self._residual(system, point, t, flat.reshape(3, -1)).reshape(-1),
             found.reshape(-1),
         ).reshape(3, -1)
@@ -170,7 +170,7 @@ class Additive(Stepper):
             fixed = functools.partial(residual, frozen, *lax.stop_gradient(given))
             guess, newton = known + gamma * stiff[number - 1], Newton(prepared.factors, *record)
             found, newton = newton.solved(frozen, lambda y: solve(fixed(y)), guess, point.y)
-            y = implicit(functools.partial(residual, system, *given), found)
+            y = system.root(functools.partial(residual, system, *given), found)
             # Evaluating the stiff part again would magnify what the iteration left.
             stiff = stiff.at[number].set((y - known) / gamma)
             nonstiff = nonstiff.at[number].set(h * system.nonstiff_part(time, y))

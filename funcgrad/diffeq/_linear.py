@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import funcgrad as fg
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
+from funcgrad.core.errors import ArgumentError
 
 # Up to this order a compiled loop inverts a matrix in less time than a call of LAPACK takes, and
 # each solve is then one short product.
@@ -35,7 +36,10 @@ def factor_jacobian(function: Callable[[Array], Array], x: Array) -> Any:
     """A pytree whose `solve(b)` solves with the Jacobian at x, and can be differentiated."""
     if x.size <= LARGEST_INVERTED:
         return factor_dense(fg.jacfwd(function)(x))
-    matrix = fg.sparse.jacobian(function)(x)
+    try:
+        matrix = fg.sparse.jacobian(function)(x)
+    except ArgumentError:  # The pattern is too dense to list.
+        return factor_dense(fg.jacfwd(function)(x))
     if matrix.nnz <= _DENSEST_SPARSE * x.size**2:
         return fg.sparse.factor(matrix)
     return factor_dense(matrix.todense())
@@ -77,10 +81,12 @@ def _inverted_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return inverse, -inverse @ tangents[0] @ inverse
 
 
-def implicit(residual: Callable[[Array], Array], root: Array) -> Array:
-    """A root that has been found already, with the derivative that its equation implies."""
+def implicit(
+    residual: Callable[[Array], Array], root: Array, factor: Callable[[Any, Array], Any]
+) -> Array:
+    """`root`, with the derivative that its equation implies. `factor` is like `factor_jacobian`."""
 
     def solve(linear: Callable[[Array], Array], vector: Array) -> Array:
-        return factor_jacobian(linear, fnp.zeros(vector.shape, vector.dtype)).solve(vector)
+        return factor(linear, fnp.zeros(vector.shape, vector.dtype)).solve(vector)
 
     return lax.custom_root(residual, lax.stop_gradient(root), lambda _, found: found, solve)

@@ -74,12 +74,12 @@ class Loop(NamedTuple):
 
     def start(self, inputs: Inputs) -> tuple[Point, Control]:
         def replay(_: Any, __: Any, inputs: Inputs) -> Point:
-            return self._first_point((), inputs)[0]
+            return self._first_point(True, (), inputs)[0]
 
         return steered(self._decide_start, replay, (), (), inputs)
 
-    def _first_point(self, _: Any, inputs: Inputs) -> tuple[Point, Array]:
-        system = System(self.problem, inputs)
+    def _first_point(self, differentiated: bool, _: Any, inputs: Inputs) -> tuple[Point, Array]:
+        system = System(self.problem, inputs, differentiated)
         y, is_consistent = consistent_state(system)
         slope = system.slope(inputs.t0, y)
         return Point(inputs.t0, y, slope, self.stepper.history(system)), is_consistent
@@ -88,7 +88,8 @@ class Loop(NamedTuple):
         self, prober: Prober, _: Any, __: Any, inputs: Inputs
     ) -> tuple[Point, Control]:
         system = System(self.problem, inputs)
-        (point, is_consistent), *derivatives = prober(self._first_point, (), [(), ()], inputs)
+        first_point = functools.partial(self._first_point, prober.order > 0)
+        (point, is_consistent), *derivatives = prober(first_point, (), [(), ()], inputs)
         probes = [probe for probe, _ in derivatives]
         probes += [tree.map(fnp.zeros_like, point)] * (HIGHEST_ORDER - prober.order)
         status = fnp.where(is_consistent, self.stepper.status(system), Status.INCONSISTENT)
@@ -107,9 +108,9 @@ class Loop(NamedTuple):
         return steered(self._decide, self._replay, point, (control, next_output), inputs)
 
     def _attempt(
-        self, choice: Choice, point: Point, inputs: Inputs
+        self, differentiated: bool, choice: Choice, point: Point, inputs: Inputs
     ) -> tuple[Advance, Step, Outcome | None]:
-        system = System(self.problem, inputs)
+        system = System(self.problem, inputs, differentiated)
         t = fnp.where(choice.is_last, inputs.t1, point.t + choice.h)
         dense = self.problem.interpolates if choice.dense is None else choice.dense
         step = self.stepper.attempt(system, point, t, choice.memory, dense)
@@ -123,7 +124,7 @@ class Loop(NamedTuple):
         count, (size,), dtype = len(self.problem.events), point.y.shape, point.y.dtype
         nothing = Occurrences(fnp.zeros(count), fnp.zeros((count, size), dtype)) if count else None
         idle = Advance(point, point.t, fnp.zeros((self.stepper.degree, size), dtype), nothing)
-        attempt = functools.partial(self._attempt, decisions.choice, point, inputs)
+        attempt = functools.partial(self._attempt, True, decisions.choice, point, inputs)
         return lax.cond(decisions.accepted, lambda: attempt()[0], lambda: idle)
 
     def _decide(
@@ -131,7 +132,7 @@ class Loop(NamedTuple):
     ) -> tuple[Advance, Decisions]:
         system, (control, next_output) = System(self.problem, inputs), given
         choice = _choose(system, point.t, control, next_output)
-        attempt = functools.partial(self._attempt, choice)
+        attempt = functools.partial(self._attempt, prober.order > 0, choice)
         (advance, step, outcome), *derivatives = prober(attempt, point, control.probes, inputs)
         length = abs(advance.t_step - point.t)
 

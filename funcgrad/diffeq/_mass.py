@@ -10,7 +10,7 @@ import funcgrad as fg
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
 from funcgrad.core.errors import DTypeError, ShapeError
-from funcgrad.diffeq._linear import factor_jacobian, implicit
+from funcgrad.diffeq._linear import factor_jacobian
 from funcgrad.diffeq._problem import System, rms
 from funcgrad.diffeq._tracing import StateLayout
 
@@ -66,4 +66,4 @@ def consistent_state(system: System) -> tuple[Array, Array]:
 
     correction = lax.stop_gradient(factor_jacobian(residual, y).solve(residual(y)))
     is_consistent = rms(correction / system.tolerance(abs(y))) <= 1
-    return fnp.where(is_consistent, implicit(residual, y - correction), y), is_consistent
+    return fnp.where(is_consistent, system.root(residual, y - correction), y), is_consistent

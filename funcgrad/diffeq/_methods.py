@@ -36,7 +36,28 @@ _LOOSEST_RTOL_FOR_VERN7 = 1e-7
 # Beyond these sizes factoring a dense or a sparse Jacobian is too dear to start unasked.
 _LARGEST_DENSE, _LARGEST_SPARSE = 1000, 100_000
 # Operations that make each element of their result depend on a whole axis.
-_COUPLING = ("fft", "dot", "matmul", "reduce_", "cum", "scan", "loop", "solve", "sort")
+_COUPLING = frozenset(
+    {
+        "fft",
+        "rfft",
+        "irfft",
+        "dot",
+        "sum",
+        "prod",
+        "max",
+        "min",
+        "cumulative",
+        "recurrence",
+        "argsort",
+        "scan",
+        "while_loop",
+        "fori_loop",
+        "solve",
+        "band_solve",
+        "triangular_solve",
+        "linear_solve",
+    }
+)
 
 
 def method_name(method: object, inputs: Inputs, is_complex: bool) -> str:
@@ -70,10 +91,10 @@ def opening_method(inputs: Inputs) -> str:
 def can_switch(size: int, parts: list[Traced]) -> bool:
     """Whether "auto" may use the Jacobian of the sum of these functions."""
     equations = [each for part in parts for each in part.program.all_equations()]
-    if any("callback" in each.primitive.name and each.outputs for each in equations):
+    if any(each.primitive.name == "pure_callback" for each in equations):
         return False
     is_dense = any(
-        any(word in each.primitive.name for word in _COUPLING)
+        each.primitive.name in _COUPLING
         and any(atom.type.size > _LARGEST_DENSE for atom in each.inputs)
         for each in equations
     )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
+from funcgrad.diffeq._linear import factor_jacobian, implicit
 from funcgrad.diffeq._tracing import Traced
 
 # Stages are unrolled while their copies of the right-hand side have fewer operations than this.
@@ -57,8 +59,8 @@ class Inputs(NamedTuple):
 class System:
     """The equations M y' = f(t, y), for given inputs."""
 
-    def __init__(self, problem: Problem, inputs: Inputs):
-        self.problem, self.inputs = problem, inputs
+    def __init__(self, problem: Problem, inputs: Inputs, is_differentiated: bool = False):
+        self.problem, self.inputs, self.is_differentiated = problem, inputs, is_differentiated
         self.size, self.dtype = inputs.y0.size, inputs.y0.dtype
         self.stiff_part = problem.fun.given(inputs.operands[0])
         self.is_adaptive = inputs.fixed_step is None
@@ -70,6 +72,10 @@ class System:
     def frozen(self) -> System:
         """The same, for work that has no part in derivatives."""
         return System(self.problem, lax.stop_gradient(self.inputs))
+
+    def root(self, residual: Callable[[Array], Array], found: Array) -> Array:
+        """A root that has been found already, with the derivative that its equation implies."""
+        return implicit(residual, found, factor_jacobian) if self.is_differentiated else found
 
     def nonstiff_part(self, t: Array, y: Array) -> Array:
         if self.problem.nonstiff is None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,23 +15,17 @@ from funcgrad.diffeq._problem import Inputs, Problem
 from funcgrad.diffeq._recording import Plan, Progress, Records, begin, resume
 from funcgrad.diffeq._solution import OdeResult, Status
 from funcgrad.diffeq._stepper import fraction_of, interpolated
-from funcgrad.diffeq._tracing import StateLayout
+from funcgrad.diffeq._tracing import StateLayout, compiled
 
 # A plain call collects its steps in batches of about this many numbers.
 _BATCH_ELEMENTS, _SMALLEST_BATCH, _LARGEST_BATCH = 1 << 16, 16, 1024
 _EVENTS_IN_A_BATCH = 16
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
-    """An equal problem finds its solver here, which is then neither traced nor compiled again."""
-    return fg.jit(functools.partial(function, *static))
-
-
 def solve_with_fixed_shapes(
     problem: Problem, layout: StateLayout, plan: Plan, inputs: Inputs, dense_output: bool
 ) -> OdeResult:
-    result = _compiled(_fixed_result, problem, layout, plan)(inputs)
+    result = compiled(_fixed_result, problem, layout, plan)(inputs)
     if dense_output:
         result.sol = RepeatedSolve(inputs, problem, layout, plan._replace(extrapolates=True))
     return result
@@ -67,10 +59,10 @@ def solve_plainly(
     batch = min(max(_BATCH_ELEMENTS // inputs.y0.size, _SMALLEST_BATCH), _LARGEST_BATCH)
     plan = Plan(batch * keeps_steps, dense_output, _EVENTS_IN_A_BATCH, pauses=True)
     for attempt in (problem._replace(may_switch=False), problem):
-        progress = first = _compiled(begin, attempt)(inputs)
+        progress = first = compiled(begin, attempt)(inputs)
         batches: list[Records] = []
         while not batches or progress.control.status.item() == Status.RUNNING:
-            progress, records = _compiled(resume, attempt, plan)(inputs, progress)
+            progress, records = compiled(resume, attempt, plan)(inputs, progress)
             batches.append(records)
         if progress.control.status.item() != Status.TURNED_STIFF:
             break
@@ -166,5 +158,5 @@ class RepeatedSolve:
         t, inputs = fnp.asarray(t, float), self._inputs
         order = fnp.argsort(fnp.where(inputs.t1 < inputs.t0, -t, t).reshape(-1))
         inputs = inputs._replace(t_eval=t.reshape(-1)[order])
-        y = _compiled(_fixed_result, self._problem, self._layout, self._plan)(inputs).y
+        y = compiled(_fixed_result, self._problem, self._layout, self._plan)(inputs).y
         return tree.map(lambda x: x[..., fnp.argsort(order)].reshape(x.shape[:-1] + t.shape), y)

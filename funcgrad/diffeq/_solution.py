@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import html
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from funcgrad import Array, tree_util
+from funcgrad import Array, tree, tree_util
 from funcgrad.diffeq._tracing import is_known
 
 
@@ -54,6 +55,10 @@ class Result:
 
     status: Any
 
+    @property
+    def success(self) -> Any:
+        return self.status >= 0
+
     def keys(self) -> Iterator[str]:
         yield from ("message", "success")
         yield from (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
@@ -73,6 +78,15 @@ class Result:
         indent = "\n" + " " * (width + 2)
         lines = (f"{name:>{width}}: " + text.replace("\n", indent) for name, text in texts.items())
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def summary(value: Any) -> str:
+            parts = [value] if callable(value) or value is None else tree.leaves(value)
+            texts = (str(x.type if isinstance(x, Array) and x.shape else x) for x in parts)
+            return html.escape(", ".join(texts))
+
+        rows = (f"<tr><th>{name}</th><td>{summary(self[name])}</td></tr>" for name in self.keys())
+        return f"<table>{''.join(rows)}</table>"
 
     def _described(self, describe: Any, *fields: Any) -> Any:
         """`describe(status, *fields)`, or for an ensemble nested lists of that."""
@@ -102,13 +116,9 @@ class OdeResult(Result):
     nlu: Any = 0
 
     @property
-    def success(self) -> Any:
-        return self.status >= 0
-
-    @property
     def message(self) -> Any:
-        return self._described(_message, self.t_final)
+        return self._described(status_message, self.t_final)
 
 
-def _message(status: int, t: float) -> str:
+def status_message(status: int, t: float) -> str:
     return _SUCCESSES.get(status) or f"The solver stopped at t = {t:.12g}: {_FAILURES[status]}"

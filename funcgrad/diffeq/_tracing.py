@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from funcgrad import Array, lax, tree
+from funcgrad import Array, jit, lax, tree
 from funcgrad import numpy as fnp
 from funcgrad.compiler.fingerprint import fingerprint
 from funcgrad.core.array import Concrete
@@ -167,3 +168,9 @@ class StateLayout(NamedTuple):
             raise ShapeError(f"{name} must be one number, or have the shape of y0.") from error
         pairs = zip(leaves, self.types, strict=True)
         return self.joined([x * (1 + 1j) if type.dtype.kind == "c" else x for x, type in pairs])
+
+
+@functools.lru_cache(maxsize=64)
+def compiled(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    """An equal problem finds its solver here, which is then neither traced nor compiled again."""
+    return jit(functools.partial(function, *static))
