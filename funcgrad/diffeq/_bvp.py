@@ -48,7 +48,8 @@ class BvpResult(Result):
 
     @property
     def sol(self) -> Any:
-        return fg.scipy.interpolate.PPoly(self.coefficients, self.x, axis=1)
+        # Not by the constructor, which would turn down the repeated nodes.
+        return fg.scipy.interpolate.PPoly.tree_unflatten((True, 1), (self.coefficients, self.x))
 
     @property
     def success(self) -> Any:
@@ -188,7 +189,7 @@ def _solve(
         _restored(each, is_complex)
         for each in (values[:, :n], slopes, values[0, 2 * n :], fnp.stack(powers))
     )
-    fields = search.residuals, search.rounds, search.mesh.count, fnp.moveaxis(coefficients, -1, 0)
+    fields = search.residuals, search.rounds, search.mesh.count, coefficients
     return BvpResult(search.status, x, y.T, yp.T, p if has_parameters else None, *fields)
 
 
@@ -204,7 +205,7 @@ def _trimmed(result: BvpResult) -> BvpResult:
     nodes = result.x[:count], result.y[:, :count], result.yp[:, :count]
     rest = result.rms_residuals[: count - 1], result.niter.item(), count
     return BvpResult(
-        result.status.item(), *nodes, result.p, *rest, result.coefficients[..., : count - 1]
+        result.status.item(), *nodes, result.p, *rest, result.coefficients[:, : count - 1]
     )
 
 

@@ -1,0 +1,149 @@
+"""Derivatives of solutions, against closed forms."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad.diffeq import solve_ivp
+
+slow = pytest.mark.slow
+TIGHT = dict(rtol=1e-8, atol=1e-10)
+MODES = {"forward": fg.jacfwd, "reverse": fg.jacrev}
+
+
+def at_equilibrium(method, **options):
+    def end(a):
+        def predation(t, y):
+            return [a * y[0] - y[0] * y[1], -a * y[1] + y[0] * y[1]]
+
+        return solve_ivp(predation, (0, 10), [1.0, 1.0], method, **options).y[0, -1]
+
+    return end
+
+
+# With a = 1 + e, the first-order change (x, z) obeys x' = 1 - z and z' = x - 1.
+SLOPE_AT_EQUILIBRIUM = 1 - np.cos(10) + np.sin(10)
+
+
+@pytest.mark.parametrize("mode", ["forward", pytest.param("reverse", marks=slow)])
+def test_the_default_is_right_at_an_equilibrium(mode):
+    slope = MODES[mode](at_equilibrium("auto"))(1.0)
+    assert slope == pytest.approx(SLOPE_AT_EQUILIBRIUM, rel=5e-3)
+
+
+@slow
+@pytest.mark.parametrize("method", ["Vern7", "Rodas5P", "Radau", "BDF", "KenCarp4"])
+def test_every_family_controls_the_error_of_its_gradient(method):
+    slope = fg.jit(fg.grad(at_equilibrium(method, **TIGHT)))(1.0)
+    assert slope == pytest.approx(SLOPE_AT_EQUILIBRIUM, rel=2e-6)
+
+
+@slow
+@pytest.mark.parametrize(
+    "method, outer, inner",
+    [
+        ("Tsit5", "forward", "reverse"),
+        ("Tsit5", "reverse", "reverse"),
+        ("Tsit5", "reverse", "forward"),
+        ("BDF", "forward", "forward"),
+    ],
+)
+def test_a_second_derivative_is_controlled_where_the_first_vanishes(method, outer, inner):
+    def end(a):
+        def forced(t, y):
+            return a**2 * np.cos(5 * t) - y
+
+        return solve_ivp(forced, (0, 10), [0.0], method, **TIGHT).y[0, -1]
+
+    expected = 2 * (np.cos(50) + 5 * np.sin(50) - np.exp(-10)) / 26
+    assert fg.jit(MODES[outer](MODES[inner](end)))(0.0) == pytest.approx(expected, rel=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("mode", MODES)
+def test_derivatives_in_every_input(mode):
+    def solved(x):
+        start, rate, closed_over, t0, t1, middle = x
+        options = dict(method="Tsit5", args=(rate,), **TIGHT)
+        arguments = (lambda t, y, k: -k * closed_over * t * y), (t0, t1), [start]
+        sampled = solve_ivp(*arguments, t_eval=[middle], **options)
+        dense = solve_ivp(*arguments, dense_output=True, **options)
+        return fnp.concatenate([sampled.y[0], dense.y[:, -1], dense.sol(middle)])
+
+    x = start, rate, closed_over, t0, t1, middle = np.array([2.0, 0.7, 1.3, 0.2, 1.5, 0.9])
+
+    def gradient(t, position):
+        k, area = rate * closed_over, (t**2 - t0**2) / 2
+        logarithmic = np.array([1 / start, -closed_over * area, -rate * area, k * t0, 0, 0])
+        logarithmic[position] = -k * t
+        return start * np.exp(-k * area) * logarithmic
+
+    expected = [gradient(middle, 5), gradient(t1, 4), gradient(middle, 5)]
+    np.testing.assert_allclose(fg.jit(MODES[mode](solved))(x), expected, atol=1e-6)
+
+
+def bouncing(gravity, restitution):
+    def floor(t, y):
+        return y[0]
+
+    floor.direction, floor.reset = -1, lambda t, y: [y[0], -restitution * y[1]]
+    return solve_ivp(lambda t, y: [y[1], -gravity], (0, 1), [1.0, 0.0], "Tsit5", events=floor)
+
+
+@slow
+@pytest.mark.parametrize("mode", MODES)
+def test_derivatives_through_an_event_and_its_reset(mode):
+    def outcome(x):
+        result = bouncing(*x)
+        return fnp.stack([result.t_events[0][0], result.y[1, -1]])
+
+    # The ball lands at sqrt(2 / g), and at t = 1 has the speed (1 + e) sqrt(2 g) - g.
+    g, e = 9.0, 0.8
+    expected = [[-np.sqrt(0.5) * g**-1.5, 0], [(1 + e) / np.sqrt(2 * g) - 1, np.sqrt(2 * g)]]
+    np.testing.assert_allclose(fg.jit(MODES[mode](outcome))(np.array([g, e])), expected, atol=1e-9)
+
+
+@slow
+def test_the_second_derivative_of_an_events_time():
+    landing = fg.jit(fg.jacfwd(fg.jacfwd(lambda g: bouncing(g, 0.8).t_events[0][0])))
+    assert landing(9.0) == pytest.approx(0.75 * np.sqrt(2) * 9**-2.5)
+
+
+@slow
+def test_the_gradient_of_a_differential_algebraic_system():
+    def end(x):
+        def fun(t, y):
+            return [-y[1], y[1] - x[1] * y[0]]
+
+        return solve_ivp(fun, (0, 1), [x[0], 6.0], mass=[1, 0], **TIGHT).y[1, -1]
+
+    # y[1] = k y0 exp(-k t)
+    expected = np.exp(-3) * np.array([3, 2 * (1 - 3)])
+    np.testing.assert_allclose(fg.jit(fg.grad(end))(np.array([2.0, 3.0])), expected, rtol=1e-6)
+
+
+@slow
+def test_the_gradient_of_diffusion_in_bounded_memory():
+    """Integrating this state backwards would overflow."""
+    n, weights = 50, np.linspace(0, 1, 50)
+    matrix = (np.eye(n, k=1) + np.eye(n, k=-1) - 2 * np.eye(n)) * n**2
+
+    def total(start):
+        def heat(t, u):
+            return fnp.diff(fnp.pad(u, 1), 2) * n**2
+
+        return weights @ solve_ivp(heat, (0, 0.3), start, checkpoint=5, **TIGHT).y[:, -1]
+
+    expected = weights @ scipy.linalg.expm(0.3 * matrix)
+    np.testing.assert_allclose(fg.jit(fg.grad(total))(np.zeros(n)), expected, atol=1e-7)
+
+
+@slow
+def test_only_a_failed_members_gradient_is_nan():
+    def end(start):
+        return solve_ivp(lambda t, y: y**2, (0, 1), [start], "Tsit5", [0.5, 1], **TIGHT).y.sum()
+
+    slopes = fg.jit(fg.vmap(fg.grad(end)))(np.array([0.5, 1.5]))
+    np.testing.assert_allclose(slopes, [1 / 0.75**2 + 4, np.nan], rtol=1e-6)
