@@ -152,9 +152,11 @@ class Loop(NamedTuple):
             fired, jumped = accepted & outcome.fired, accepted & outcome.jumped
             goes_on = (outcome.status != Status.RUNNING) | (advance.point.t != inputs.t1)
             status = fnp.where(jumped & goes_on, outcome.status, status)
+            # The next reset may come sooner than this one did, and must not be stepped over.
+            gap = fnp.min(fnp.where(fired, abs(advance.point.t - watch.latest), np.inf))
+            h = fnp.where(jumped & system.is_adaptive, fnp.minimum(length, 0.01 * gap), h)
             watch = _where(accepted, outcome.watch, watch)
             memory = self.stepper.restarted(memory, jumped)
-            h = fnp.where(jumped & system.is_adaptive, fnp.minimum(h, length), h)
         is_stuck = ~accepted & ((h < _shortest_step(system, point.t)) | (not system.is_adaptive))
         reason = fnp.where(fnp.isnan(error), Status.NOT_FINITE, Status.STEP_TOO_SMALL)
         status = fnp.where(is_stuck, reason, status)
@@ -209,7 +211,7 @@ def _is_valid(system: System) -> Array:
         inputs.t1 == inputs.t1,
     ]
     conditions += [step > 0 for step in steps if step is not None]
-    if inputs.t_eval is not None:
+    if inputs.t_eval is not None and not system.problem.extrapolates:
         times = fnp.concatenate([inputs.t0[None], inputs.t_eval, inputs.t1[None]])
         conditions.append(system.direction * fnp.diff(times) >= 0)
     return fnp.all(fnp.stack([fnp.all(condition) for condition in conditions]))

@@ -34,6 +34,8 @@ class Problem(NamedTuple):
     may_switch: bool
     interpolates: bool
     progress: bool
+    # Whether times in t_eval may lie outside the span.
+    extrapolates: bool = False
 
 
 class Inputs(NamedTuple):

@@ -23,8 +23,6 @@ class Plan(NamedTuple):
     events: int
     # Whether full events are a reason to pause rather than a failure.
     pauses: bool
-    # Whether times in t_eval may lie outside the span, and are then extrapolated to.
-    extrapolates: bool = False
     checkpoint: bool | int = True
 
 
@@ -90,7 +88,7 @@ def resume(
         advance, (control, accepted, fired, _) = loop.advance(point, control, upcoming, inputs)
         if samples is not None:
             has_ended = (control.status == Status.FINISHED) | (control.status == Status.EVENT)
-            reach = fnp.where(has_ended & plan.extrapolates, fnp.inf, direction * advance.point.t)
+            reach = fnp.where(has_ended & problem.extrapolates, fnp.inf, direction * advance.point.t)
             reach = fnp.where(accepted, reach, -fnp.inf)
             samples = _sampled(samples, times, direction, reach, point, advance)
         if plan.steps:

@@ -27,7 +27,7 @@ def solve_with_fixed_shapes(
 ) -> OdeResult:
     result = compiled(_fixed_result, problem, layout, plan)(inputs)
     if dense_output:
-        result.sol = RepeatedSolve(inputs, problem, layout, plan._replace(extrapolates=True))
+        result.sol = RepeatedSolve(inputs, problem._replace(extrapolates=True), layout, plan)
     return result
 
 
