@@ -88,7 +88,9 @@ def resume(
         advance, (control, accepted, fired, _) = loop.advance(point, control, upcoming, inputs)
         if samples is not None:
             has_ended = (control.status == Status.FINISHED) | (control.status == Status.EVENT)
-            reach = fnp.where(has_ended & problem.extrapolates, fnp.inf, direction * advance.point.t)
+            reach = fnp.where(
+                has_ended & problem.extrapolates, fnp.inf, direction * advance.point.t
+            )
             reach = fnp.where(accepted, reach, -fnp.inf)
             samples = _sampled(samples, times, direction, reach, point, advance)
         if plan.steps:

@@ -92,7 +92,10 @@ def test_dense_output_is_the_same_under_jit():
 def test_scipys_options():
     options = dict(first_step=0.01, max_step=0.1, vectorized=True, atol=[1e-8, 1e-6])
     arguments = (lambda t, y: np.vstack([y[1, :], -y[0, :]])), (0, 1), (0, 1), scipy.integrate.RK45
-    ours, theirs = solve_ivp(*arguments, **options), scipy.integrate.solve_ivp(*arguments, **options)
+    ours, theirs = (
+        solve_ivp(*arguments, **options),
+        scipy.integrate.solve_ivp(*arguments, **options),
+    )
     np.testing.assert_allclose(ours.y, theirs.y, atol=1e-12)
 
 
