@@ -7,6 +7,7 @@ says where in which program it stands, along with its kind and type.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from funcgrad.core.array import Array, Concrete
 from funcgrad.core.backend import executable_for
 from funcgrad.core.cotangent import Accumulator, Cotangent
 from funcgrad.core.errors import DistributedError, ShapeError
+from funcgrad.core.program import Program
 from funcgrad.core.staging import stage_closed
 from funcgrad.core.trace import BatchAxis, Params
 from funcgrad.core.types import BOOL, FLOAT64, INT64, ArrayType, DType, NDArray, real_dtype
@@ -114,6 +116,8 @@ class _Caller(NamedTuple):
 
 
 class _Message(Linear):
+    """When it is compiled, it gets MPI's handles as a second operand."""
+
     fallible = True
 
     def axis_names(self, params: Params) -> frozenset[Hashable]:
@@ -122,10 +126,10 @@ class _Message(Linear):
     def infer(self, x: ArrayType, *handles: ArrayType, **params: Any) -> ArrayType:
         return x
 
-    def evaluate(self, x: NDArray, **params: Any) -> NDArray:
-        type = ArrayType(x.shape, x.dtype)
-        program = stage_closed(lambda operand: [self.bind(operand, **params)], [type])
-        return executable_for(program, True)([x])[0]
+    def evaluate(self, x: NDArray, *handles: NDArray, **params: Any) -> NDArray:
+        options = params if handles else self._with_settings(params)
+        program = _alone(self, ArrayType(x.shape, x.dtype), tuple(options.items()))
+        return executable_for(program, True)([x, *(handles or [_world.handles])])[0]
 
     def batch(self, axis: BatchAxis, operands: Any, batched: Any, **params: Any) -> Array:
         return self.bind(*operands, **params)
@@ -140,14 +144,16 @@ class _Message(Linear):
     def expand(self, x: Array, *handles: Array, **params: Any) -> Array | None:
         if handles:
             return None
+        return self.bind(x, Concrete(_world.handles), **self._with_settings(params))
+
+    def _with_settings(self, params: Params) -> Params:
         if _world.size == 1:
             raise DistributedError(
                 "This function was traced for several MPI ranks, which have been shut down.",
                 fix="Call its clear_cache(), or call funcgrad.distributed.shutdown() later.",
             )
         checked = _world.checks_messages or bool(self.effects(params))
-        options = dict(params, handle_dtype=_world.handle_dtype, checked=checked)
-        return self.bind(x, Concrete(_world.handles), **options)
+        return dict(params, handle_dtype=_world.handle_dtype, checked=checked)
 
     def lower(
         self, builder: Builder, type: ArrayType, x: Value, handles: Value, **params: Any
@@ -162,6 +168,13 @@ class _Message(Linear):
 
     def send(self, mpi: _Caller, x: Stored, result: Stored, params: Params) -> None:
         raise NotImplementedError(self)
+
+
+@functools.lru_cache
+def _alone(message: _Message, type: ArrayType, options: tuple[tuple[str, Any], ...]) -> Program:
+    """The program of one message, for a caller that is not compiled for the CPU."""
+    types = [type, ArrayType((len(HANDLES),), INT64)]
+    return stage_closed(lambda *operands: [message.bind(*operands, **dict(options))], types)
 
 
 class _Meet(_Message):
@@ -205,7 +218,7 @@ class _Total(_Message):
 class _Share(_Message):
     """From one value that all ranks hold to a copy for each. Only its transpose sends anything."""
 
-    def evaluate(self, x: NDArray, **params: Any) -> NDArray:
+    def evaluate(self, x: NDArray, *handles: NDArray, **params: Any) -> NDArray:
         return x
 
     def expand(self, x: Array, *handles: Array, **params: Any) -> Array:
