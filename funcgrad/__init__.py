@@ -19,6 +19,7 @@ from funcgrad._saving import load, save
 from funcgrad.backends import cpu as _cpu  # noqa: F401 (loads LLVM now, not in a first call)
 from funcgrad.core.array import Array
 from funcgrad.core.config import config, disable_jit
+from funcgrad.core.devices import Device
 from funcgrad.core.early import ensure_compile_time_eval
 from funcgrad.core.lazy import submodule as _submodule
 from funcgrad.debug._profile import profile
@@ -38,6 +39,7 @@ from funcgrad.transforms.vmap import vmap
 __version__ = "0.1.0"
 __all__ = [
     "Array",
+    "Device",
     "ShapeDtypeStruct",
     "block_until_ready",
     "checkpoint",

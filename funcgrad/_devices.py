@@ -1,34 +1,37 @@
-"""Moving trees of arrays between NumPy and the device, which is the CPU."""
+"""The devices of this machine, and moving trees of arrays between them."""
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
 
 from funcgrad.core import tree
 from funcgrad.core.array import Array
+from funcgrad.core.devices import CPU, Device, as_device
 from funcgrad.core.tree import PyTree
-from funcgrad.numpy._arguments import check_device
 from funcgrad.transforms.flattening import flatten_arrays
+from funcgrad.transforms.jit import placed
 
 
 def default_backend() -> str:
-    """The name of the back end that `jit` compiles for."""
+    """The platform on which new arrays are made."""
     return "cpu"
 
 
-def devices(backend: str | None = None) -> list[str]:
-    """The devices that arrays can be put on."""
-    check_device(backend)
-    return ["cpu"]
+def devices(backend: str | None = None) -> list[Device]:
+    """The devices of the platform "cpu" (the default) or "gpu". Raises if it has none."""
+    if backend is None or as_device(backend) == CPU:
+        return [CPU]
+    count = importlib.import_module("funcgrad.backends.gpu").device_count()
+    return [Device("gpu", number) for number in range(count)]
 
 
 def device_put(x: PyTree, device: Any = None) -> Any:
-    """The tree with Arrays for leaves."""
-    check_device(device)
+    """The tree with Arrays for leaves, moved to `device` if one is given."""
     leaves, layout = flatten_arrays(x, "x")
-    return layout.rebuild(leaves)
+    return layout.rebuild(leaves if device is None else placed(leaves, as_device(device)))
 
 
 def device_get(x: PyTree) -> Any:

@@ -51,7 +51,7 @@ class Array:
         return self.size * self.itemsize
 
     def block_until_ready(self) -> Self:
-        """Return the array. Calls on the CPU have finished by the time they return."""
+        """Wait until a GPU has computed the array, and return it."""
         return self
 
     def __len__(self) -> int:
@@ -153,7 +153,7 @@ class Concrete(Array):
 def with_weak_type(array: Array, weak_type: bool) -> Array:
     if array.weak_type == weak_type:
         return array
-    if isinstance(array, Concrete):
+    if type(array) is Concrete:
         return Concrete(array._value, weak_type)
     return array.twin()
 

@@ -6,11 +6,9 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from funcgrad.core.errors import ArgumentError
-from funcgrad.core.program import Program, cached_on_program
+from funcgrad.core.devices import Placement, as_device, origins
+from funcgrad.core.program import Literal, Program, cached_on_program
 from funcgrad.core.types import NDArray
-
-_MODULES = {"cpu": "funcgrad.backends.cpu"}
 
 
 class DirectCall(Protocol):
@@ -36,16 +34,23 @@ class Backend(Protocol):
         """The code that the program compiles to."""
 
 
-def check_backend_name(name: str) -> None:
-    if name not in _MODULES:
-        raise ArgumentError(f"There is no {name!r} back end.", fix=f"Use one of {list(_MODULES)}.")
-
-
 def get_backend(name: str = "cpu") -> Backend:
-    check_backend_name(name)
-    return importlib.import_module(_MODULES[name])
+    return importlib.import_module(f"funcgrad.backends.{as_device(name).platform}")
+
+
+@cached_on_program
+def placement_of(program: Program) -> Placement | None:
+    """The GPU that a program asks for, by a call that is placed there or by a captured array."""
+    atoms = list(program.outputs)
+    for equation in program.all_equations():
+        if equation.primitive.placement is not None:
+            return equation.primitive.placement
+        atoms += equation.inputs if origins else ()
+    copies = (id(atom.value) for atom in atoms if isinstance(atom, Literal))
+    return next((origins[key] for key in copies if key in origins), None)
 
 
 @cached_on_program
 def executable_for(program: Program, embed_numbers: bool) -> Executable:
-    return get_backend().compile_program(program, embed_numbers)
+    backend = get_backend("cpu" if placement_of(program) is None else "gpu")
+    return backend.compile_program(program, embed_numbers)

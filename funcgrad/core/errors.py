@@ -89,6 +89,10 @@ class IntegerOverflowError(FuncgradError, OverflowError):
     """A Python integer does not fit the dtype that it has to take."""
 
 
+class DeviceError(FuncgradError, RuntimeError, ValueError):
+    """A GPU cannot be used, or operands are on different devices."""
+
+
 class UnboundAxisError(FuncgradError, NameError):
     """A collective names an axis that no enclosing `vmap` or `pmap` has."""
 

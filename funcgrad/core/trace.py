@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from funcgrad.core.array import Array, Concrete
+from funcgrad.core.devices import Placement
 from funcgrad.core.errors import ConcretizationTypeError, DifferentiationError
 from funcgrad.core.source import Source, user_source
 from funcgrad.core.tracer import Tracer, escaped_tracer_error
@@ -43,6 +45,8 @@ class Primitive:
     is_view = False
     # Whether its result is some of the elements of its first operand.
     selects_elements = False
+    # Where it must run. With None it runs where its operands are.
+    placement: Placement | None = None
 
     def __init__(self, name: str):
         assert name not in self.registry, name
@@ -171,7 +175,7 @@ class Trace:
 
 
 class EvaluationTrace(Trace):
-    """The outermost trace, which runs each primitive on NumPy at once."""
+    """The outermost trace, which runs each primitive at once: on NumPy, or on a GPU."""
 
     def __init__(self) -> None:
         pass
@@ -181,16 +185,21 @@ class EvaluationTrace(Trace):
     def process(
         self, primitive: Primitive, operands: Sequence[Array], params: Params
     ) -> list[Array]:
-        results = primitive.evaluate(*map(concrete_value, operands), **params)
+        values = [x._value for x in operands if type(x) is Concrete]
+        if len(values) < len(operands) or primitive.placement is not None:
+            return _off_the_host(primitive, operands, params)
+        results = primitive.evaluate(*values, **params)
         if primitive.multiple_results:
             return [Concrete(np.asarray(result)) for result in results]
         return [Concrete(np.asarray(results))]
 
 
-def concrete_value(array: Array) -> Any:
-    if isinstance(array, Tracer):
-        raise escaped_tracer_error(array)
-    return array._value
+def _off_the_host(primitive: Primitive, operands: Sequence[Array], params: Params) -> list[Array]:
+    for operand in operands:
+        if isinstance(operand, Tracer):
+            raise escaped_tracer_error(operand)
+    placement = importlib.import_module("funcgrad.backends.placement")
+    return placement.evaluate(primitive, operands, params)
 
 
 EVALUATION = EvaluationTrace()

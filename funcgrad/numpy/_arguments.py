@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from funcgrad.core.devices import CPU, as_device
 from funcgrad.core.errors import ArgumentError, AxisError, ImmutableArrayError, ShapeError
 from funcgrad.core.types import Axes, Shape
 
@@ -58,8 +59,11 @@ def reject_out(out: Any) -> None:
 
 
 def check_device(device: Any) -> None:
-    if device not in (None, "cpu"):
-        raise ArgumentError(f"There is no device {device!r}.", fix='Use "cpu".')
+    if device is not None and as_device(device) != CPU:
+        raise ArgumentError(
+            f"This function cannot make its result on {device}.",
+            fix="Pass its result to fg.device_put(x, device).",
+        )
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
+from funcgrad.core.devices import CPU, Device
 from funcgrad.core.types import COMPLEX128, FLOAT64, INT64, SUPPORTED_DTYPES, DType
 from funcgrad.numpy._arguments import check_choice, check_device
 
@@ -34,10 +35,10 @@ class __array_namespace_info__:
         # Both work on known values but not under jit, so generic code should not rely on them.
         return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
 
-    def default_device(self) -> str:
-        return "cpu"
+    def default_device(self) -> Device:
+        return CPU
 
-    def devices(self) -> tuple[str, ...]:
+    def devices(self) -> tuple[Device, ...]:
         return (self.default_device(),)
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
+from funcgrad._devices import device_put
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.errors import ArgumentError, ConcretizationTypeError, warn
 from funcgrad.core.tracer import Tracer
@@ -50,14 +51,15 @@ def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, device: Any = None
 ) -> Array:
     """`a` as an Array. NumPy data is copied, so that changing it later changes no result."""
-    check_device(device)
+    if device is not None:
+        return device_put(asarray(a, dtype, order, copy=copy), device)
     # An Array shows no memory layout, so every order means the same.
     check_choice("order", order, (None, "K", "A", "C", "F"))
     if copy is False and not (isinstance(a, Array) and (dtype is None or a.dtype == dtype)):
         raise ArgumentError("copy=False, but this conversion needs a copy.", fix="Use copy=None.")
     if dtype is None:
         return as_strong(a)
-    if ops.holds_tracer([a]) or isinstance(a, Array):
+    if ops.holds_tracer([a]) or isinstance(a, Array) or ops.is_on_gpu(a):
         return astype(a, dtype)
     return ops.constant_array(ops.as_ndarray(a, "The data", canonical_dtype(dtype)))
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
+from funcgrad._devices import device_put
 from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.devices import CPU
 from funcgrad.core.errors import DTypeError, IntegerOverflowError, ShapeError
 from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import BOOL, FLOAT64, INT64, PYTHON_SCALAR_DTYPES, canonical_dtype
 from funcgrad.numpy import _elementwise
-from funcgrad.numpy._arguments import check_device
 from funcgrad.numpy._at import At
 from funcgrad.numpy._dispatch import dispatch_function, dispatch_ufunc
 from funcgrad.numpy._indexing import get_item
@@ -163,9 +164,8 @@ def _compress(self: Array, condition: Any, *args: Any, **kwargs: Any) -> Array:
 
 
 def _to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
-    """The array, which is already on the one device."""
-    check_device(device)
-    return self
+    """The array on `device`."""
+    return device_put(self, device)
 
 
 def _view(self: Array, dtype: Any = None) -> Array:
@@ -211,7 +211,8 @@ def attach_methods() -> None:
             At, doc="`x.at[index].set(values)` and its relatives return updated copies."
         ),
         "compress": _compress,
-        "device": "cpu",
+        "device": CPU,
+        "devices": lambda self: {self.device},
         "flat": property(_calling("ravel")),
         "flatten": _calling("ravel"),
         "imag": _part("imag"),

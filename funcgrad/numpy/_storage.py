@@ -10,7 +10,7 @@ from numpy import get_printoptions, iterable, printoptions, set_printoptions
 
 from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
-from funcgrad.numpy._arguments import check_device
+from funcgrad.core.backend import get_backend
 from funcgrad.numpy._promotion import as_strong
 
 __all__ = [
@@ -29,6 +29,8 @@ __all__ = [
     "savez",
     "set_printoptions",
 ]
+
+_DLPACK_CUDA = 2
 
 
 def _in_numpy(value: Any) -> Any:
@@ -60,6 +62,8 @@ savez = _through_numpy("savez")
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """An Array of another library's data, which is copied so that it cannot change later."""
-    check_device(device)
-    return fnp.asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy)
+    """An Array of another library's data. Host data is copied, and GPU data shared."""
+    if not isinstance(x, Array):
+        is_cuda = x.__dlpack_device__()[0] == _DLPACK_CUDA
+        x = get_backend("gpu").adopt(x) if is_cuda else np.from_dlpack(x)  # type: ignore[attr-defined]
+    return fnp.asarray(x, copy=copy, device=device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import numbers
 import weakref
 from collections.abc import Callable, Sequence
@@ -23,7 +24,15 @@ from funcgrad.core.types import (
     canonical_dtype,
 )
 
-__all__ = ["as_array", "as_dtype", "as_ndarray", "common_dtype", "holds_tracer", "is_weak"]
+__all__ = [
+    "as_array",
+    "as_dtype",
+    "as_ndarray",
+    "common_dtype",
+    "holds_tracer",
+    "is_on_gpu",
+    "is_weak",
+]
 
 _PYTHON_ZEROS = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 # Copies made while tracing, by the id of their original, so that a table that is used at every
@@ -32,16 +41,22 @@ _snapshots: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDiction
 
 
 def as_array(x: Any, name: str = "An operand") -> Array:
-    """`x` as an Array that no later change to `x` can affect. `name` is for error messages."""
+    """`x` as an Array. Host data is copied, GPU data shared. `name` is for error messages."""
     if isinstance(x, Array):
         return x
     if type(x) in PYTHON_SCALAR_DTYPES:
         return Concrete(_python_scalar(x), weak_type=True)
     if type(x) is np.ndarray and x.dtype == object:
         return as_array(x.tolist(), name)
-    if isinstance(x, list | tuple) and holds_tracer(x):
+    if isinstance(x, list | tuple) and _any_item(x, _stays_where_it_is):
         return _stacked([as_array(item, name) for item in x], name)
+    if type(x) is not np.ndarray and is_on_gpu(x):
+        return importlib.import_module("funcgrad.backends.gpu").adopt(x)
     return Concrete(_snapshot(x, name))
+
+
+def is_on_gpu(x: Any) -> bool:
+    return hasattr(x, "__cuda_array_interface__")
 
 
 def _python_scalar(x: Any) -> NDArray:
@@ -108,6 +123,10 @@ def holds_tracer(items: Sequence[Any]) -> bool:
     return _any_item(items, lambda item: isinstance(item, Tracer))
 
 
+def _stays_where_it_is(item: Any) -> bool:
+    return isinstance(item, Tracer) or is_on_gpu(item)
+
+
 def _any_item(items: Sequence[Any], test: Callable[[Any], bool]) -> bool:
     """Whether an item of nested lists, tuples and object arrays passes the test."""
     if PYTHON_SCALAR_DTYPES.keys() >= set(map(type, items)):
@@ -155,11 +174,11 @@ def as_dtype(x: Any, dtype: DType) -> Array:
     """An Array or a Python scalar as a strong Array of `dtype`."""
     if isinstance(x, Array) and not x.weak_type and x.dtype == dtype:
         return x
-    if isinstance(x, Concrete) and x.weak_type:
+    if type(x) is Concrete and x.weak_type:
         x = x._value.item()
     if not isinstance(x, Array):
         return _number(x, dtype)
-    if isinstance(x, Concrete) and not x.shape and x.dtype.kind != "c":
+    if type(x) is Concrete and not x.shape and x.dtype.kind != "c":
         with np.errstate(all="ignore"):
             return x if x.dtype == dtype else Concrete(x._value.astype(dtype))
     if x.weak_type and x.dtype.kind == "i" and dtype.kind in "iu" and x.dtype != dtype:

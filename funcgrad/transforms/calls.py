@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete
 from funcgrad.core.backend import executable_for
 from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
+from funcgrad.core.devices import CPU, Placement
 from funcgrad.core.program import Equation, Program, cached_on_program
 from funcgrad.core.pruning import (
     Flags,
@@ -125,6 +127,23 @@ class _CompiledCall(Call):
         targets = zip(chosen(accumulators, touched), results, arrays, mask_kinds, strict=False)
         for accumulator, value, mask, strict in targets:
             accumulator.add(masked(value, mask, bool(strict)))
+
+
+class _PlacedCall(_CompiledCall):
+    """A call that runs on a given device, and takes any compiled code around it to a GPU too."""
+
+    def __init__(self, placement: Placement):
+        # These come and go with the devices in use, so they stay out of the registry.
+        self.name = f"jit_on_{placement}"
+        self.placement = placement
+
+    def __call__(self, program: Program, *operands: Array) -> list[Array]:
+        if self.placement == CPU:
+            return super().__call__(program, *operands)
+        return self.bind_all(*operands, programs=(program,))
+
+
+placed_call = functools.cache(_PlacedCall)
 
 
 @cached_on_program

@@ -12,17 +12,18 @@ import numpy as np
 
 from funcgrad import primitives as ops
 from funcgrad.core import tree
-from funcgrad.core.array import Array, Concrete
-from funcgrad.core.backend import check_backend_name, executable_for
+from funcgrad.core.array import Array, Concrete, with_weak_type
+from funcgrad.core.backend import executable_for, placement_of
 from funcgrad.core.config import jit_is_disabled
-from funcgrad.core.errors import FuncgradError
+from funcgrad.core.devices import CPU, Placement, Resident, as_device
+from funcgrad.core.errors import ArgumentError, FuncgradError
 from funcgrad.core.program import Program
-from funcgrad.core.staging import stage
+from funcgrad.core.staging import stage, stage_closed
 from funcgrad.core.trace import EVALUATION, current_trace
 from funcgrad.core.tracer import escaped_tracer_error
 from funcgrad.core.tree import PyTreeDef
 from funcgrad.core.types import SUPPORTED_DTYPES, ArrayType
-from funcgrad.transforms.calls import compiled_call
+from funcgrad.transforms.calls import compiled_call, placed_call
 from funcgrad.transforms.flattening import (
     Flattened,
     Layout,
@@ -55,10 +56,12 @@ class Jitted:
     _shortcuts: tuple[Shortcut, ...]
     _flat_shortcuts: tuple[Shortcut, ...]
 
-    def __init__(self, fun: Callable[..., Any], numbers: Any, names: Any, backend: str):
+    def __init__(
+        self, fun: Callable[..., Any], numbers: Any, names: Any, placement: Placement | None
+    ):
         functools.update_wrapper(self, fun, updated=())
         self._function = fun
-        self._backend = backend
+        self._placement = placement
         self._numbers, self._names = static_parameters(fun, as_tuple(numbers), as_tuple(names))
         self.clear_cache()
 
@@ -72,7 +75,7 @@ class Jitted:
         module = inspect.getmodule(self._function)
         if getattr(module, getattr(self, "__qualname__", ""), None) is self:
             return self.__qualname__
-        return Jitted, (self._function, tuple(self._numbers), tuple(self._names), self._backend)
+        return Jitted, (self._function, tuple(self._numbers), tuple(self._names), self._placement)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jit_is_disabled():
@@ -94,10 +97,20 @@ class Jitted:
         arrays = self._converted(leaves, treedef, _borrowed if direct else ops.as_array)
         layout = Layout(treedef, tuple([array.weak_type for array in arrays]))
         traced = self._trace(layout, orders, tuple([array.type for array in arrays]))
-        results = compiled_call(traced.program, *traced.captured, *arrays)
-        if direct and results and not traced.captured:
+        placement = self._placement_for(traced.program, arrays)
+        call = compiled_call if placement is None else placed_call(placement)
+        results = call(traced.program, *traced.captured, *arrays)
+        on_host = placement is None and results and type(results[0]) is Concrete
+        if direct and on_host and not traced.captured:
             self._note_direct_call(traced, arguments, layout)
         return traced.result.rebuild(results)
+
+    def _placement_for(self, program: Program, arguments: Sequence[Any]) -> Placement | None:
+        if self._placement != CPU:
+            return self._placement or placement_of(program)
+        # On the CPU a plain call is quicker, and means the same unless something is elsewhere.
+        at_home = all(type(x) is Concrete for x in arguments) and placement_of(program) is None
+        return None if at_home else CPU
 
     def _note_direct_call(self, traced: _Traced, arguments: _Arguments, layout: Layout) -> None:
         """A program that is called a second time gets a shortcut."""
@@ -117,6 +130,8 @@ class Jitted:
     def _run_in_python(self, arguments: _Arguments) -> Any:
         leaves, treedef = tree.flatten(arguments)
         arrays = self._converted(leaves, treedef, ops.as_array)
+        if self._placement is not None:
+            arrays = placed(arrays, self._placement)
         flat = Flattened(self._with_statics, Layout(treedef, tuple(map(ops.is_weak, leaves))))
         results = flat(*arrays)
         return flat.result.rebuild(results)
@@ -168,7 +183,13 @@ class Jitted:
         traced = self._trace_examples(args, kwargs)
         for value in traced.captured:
             raise escaped_tracer_error(value)  # type: ignore[arg-type]
-        return Lowered(self, traced.program, self._backend)
+        program, leaves = traced.program, tree.flatten((args, kwargs))[0]
+        resident = [x.device for x in leaves if isinstance(x, Resident)]
+        placement = self._placement or placement_of(program) or next(iter(resident), CPU)
+        if placement == CPU:
+            return Lowered(self, program, "cpu")
+        call = functools.partial(placed_call(placement), program)
+        return Lowered(self, stage_closed(call, program.input_types), "gpu")
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, found without computing it."""
@@ -189,6 +210,13 @@ def _borrowed(leaf: Any, name: str = "An argument") -> Array:
     return ops.as_array(leaf, name)
 
 
+def placed(arrays: Sequence[Array], placement: Placement) -> list[Array]:
+    """The arrays on a device. It is a call of the identity, so transforms pass through it."""
+    identity = stage_closed(lambda *values: values, [x.type for x in arrays])
+    moved = placed_call(placement)(identity, *arrays)
+    return [with_weak_type(new, old.weak_type) for new, old in zip(moved, arrays, strict=True)]
+
+
 def jit(
     fun: Callable[..., Any] | None = None,
     *,
@@ -197,6 +225,7 @@ def jit(
     donate_argnums: int | Sequence[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
     backend: str | None = None,
+    device: Any = None,
     inline: bool = False,
 ) -> Any:
     """Compile `fun` to native code.
@@ -206,17 +235,27 @@ def jit(
             value compiles the function again.
         donate_argnums, donate_argnames: arguments that the caller no longer needs. They stay
             valid; intermediate values are updated in place whether or not anything is donated.
-        backend: "cpu".
+        backend, device: "cpu" or "gpu", or one of `fg.devices(...)`. The arguments are moved there.
+            With neither, the function runs where its arguments are.
         inline: has no effect, since a `jit` inside another is always inlined.
     """
-    backend = backend or "cpu"
-    check_backend_name(backend)
+    placement = _placement(backend, device)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         check_callable(function, "jit")
-        return Jitted(function, static_argnums, static_argnames, backend)
+        return Jitted(function, static_argnums, static_argnames, placement)
 
     return decorate if fun is None else decorate(fun)
+
+
+def _placement(backend: str | None, device: Any) -> Placement | None:
+    if backend is None:
+        return None if device is None else as_device(device)
+    if device is not None:
+        raise ArgumentError("jit was given both a backend and a device.", fix="Pass one of them.")
+    if backend not in ("cpu", "gpu", "cuda"):
+        raise ArgumentError(f"There is no {backend!r} back end.", fix='Use "cpu" or "gpu".')
+    return CPU if backend == "cpu" else "gpu"
 
 
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -237,5 +276,8 @@ def make_program(
 
 
 def block_until_ready(x: Any) -> Any:
-    """Return `x`. Calls on the CPU have finished by the time they return."""
+    """Wait until a GPU has computed the arrays of the tree `x`, and return it."""
+    for leaf in tree.flatten(x)[0]:
+        if isinstance(leaf, Array):
+            leaf.block_until_ready()
     return x

@@ -1,0 +1,15 @@
+"""Internal: the GPU back end, which writes the loop IR as CUDA and runs it through CuPy."""
+
+from funcgrad.backends.gpu.driver import adopt, device_count, moved
+from funcgrad.backends.gpu.executable import HostExecutable as compile_program
+from funcgrad.backends.gpu.executable import program_text, run_primitive, run_program
+
+__all__ = [
+    "adopt",
+    "compile_program",
+    "device_count",
+    "moved",
+    "program_text",
+    "run_primitive",
+    "run_program",
+]

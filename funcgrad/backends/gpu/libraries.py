@@ -1,0 +1,216 @@
+"""The primitives that CuPy carries out, through cuFFT, cuSOLVER, cuBLAS or its own kernels.
+
+Each function takes CuPy and the operands, changes none of them, and returns a list of results.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.backends.gpu.routines import LARGEST_ORDER
+from funcgrad.core.trace import Params, Primitive
+from funcgrad.core.types import FLOAT64, INT64, ArrayType
+
+# Smaller transforms are kernels of our own, which fuse, and which a CUDA graph can hold.
+_SMALLEST_LIBRARY_TRANSFORM = 1 << 12
+_LONGEST_UNSORTED_ROW = 16
+# The functions of real arguments that cupyx.scipy.special has under SciPy's names.
+SPECIAL_FUNCTIONS = [
+    "beta",
+    "betainc",
+    "betaln",
+    "erfcinv",
+    "exp1",
+    "expi",
+    "gamma",
+    "gammainc",
+    "gammaincc",
+    "gammainccinv",
+    "gammaincinv",
+    "gammasgn",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "j0",
+    "j1",
+    "k0",
+    "k0e",
+    "k1",
+    "k1e",
+    "ndtri",
+    "poch",
+    "rgamma",
+    "y0",
+    "y1",
+]
+
+
+def library_function(
+    primitive: Primitive, types: Sequence[ArrayType], params: Params
+) -> Callable[..., list[Any]] | None:
+    """(CuPy, *operands) -> results, if CuPy is the way to compute the primitive."""
+    if not all(type.size for type in types):
+        return None
+    ufunc = getattr(primitive, "ufunc", None)
+    if ufunc in SPECIAL_FUNCTIONS and all(type.dtype == FLOAT64 for type in types):
+        return functools.partial(_special, name=ufunc)
+    name = params["name"] if primitive.name == "fortran_routine" else primitive.name
+    function, applies = _FUNCTIONS.get(name, (None, None))
+    return functools.partial(function, **params) if function and applies(*types) else None
+
+
+def _special(cupy: Any, *operands: Any, name: str) -> list[Any]:
+    return [getattr(importlib.import_module("cupyx.scipy.special"), name)(*operands)]
+
+
+def _scaled(cupy: Any, x: Any, scale: float) -> list[Any]:
+    # Part by part, since a complex product would make NaN of an infinity.
+    for part in () if scale == 1 else (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+        part *= scale
+    return [x]
+
+
+def _fft(cupy: Any, x: Any, *, axis: int, inverse: bool, scale: float) -> list[Any]:
+    sums = cupy.fft.ifft(x, axis=axis, norm="forward") if inverse else cupy.fft.fft(x, axis=axis)
+    return _scaled(cupy, sums, scale)
+
+
+def _rfft(cupy: Any, x: Any, *, axis: int, scale: float) -> list[Any]:
+    return _scaled(cupy, cupy.fft.rfft(x, axis=axis), scale)
+
+
+def _irfft(cupy: Any, x: Any, *, length: int, axis: int, scale: float) -> list[Any]:
+    # NumPy ignores the imaginary parts that a real signal cannot have; cuFFT needs them zero.
+    x = x.copy()
+    for frequency in (0, -1)[: 2 - length % 2]:
+        x.imag[(slice(None),) * axis + (frequency,)] = 0
+    return _scaled(cupy, cupy.fft.irfft(x, length, axis, norm="forward"), scale)
+
+
+def _argsort(cupy: Any, keys: Any) -> list[Any]:
+    return [cupy.argsort(keys, axis=-1, kind="stable")]
+
+
+def _scipy_linalg() -> Any:
+    return importlib.import_module("cupyx.scipy.linalg")
+
+
+def _flip(a: Any) -> Any:
+    return a.swapaxes(-1, -2)
+
+
+def _triangular_solve(
+    cupy: Any, b: Any, a: Any, *, transpose: bool, lower: bool, unit: bool
+) -> list[Any]:
+    options = {"trans": int(transpose), "lower": lower, "unit_diagonal": unit}
+    return [_scipy_linalg().solve_triangular(a, b, check_finite=False, **options)]
+
+
+def _qr(cupy: Any, a: Any, *, complete: bool) -> list[Any]:
+    q, r = cupy.linalg.qr(a, "complete" if complete else "reduced")
+    return [q, r[..., : a.shape[-1], :]]
+
+
+# The rest stand for LAPACK's routines, which see each matrix transposed. Where `wanted` is False
+# a matrix may hold anything, and so may its results.
+
+
+def _no_failure(cupy: Any, wanted: Any) -> Any:
+    return cupy.zeros(wanted.shape, np.int32)
+
+
+def _usable(cupy: Any, wanted: Any, stored: Any) -> Any:
+    return cupy.where(wanted[..., None, None], _flip(stored), 0)
+
+
+def _potrf(cupy: Any, wanted: Any, a: Any, **_: Any) -> list[Any]:
+    """CuPy gives no status for each matrix, so a failure is found from the diagonal of L L^H."""
+    factor = cupy.linalg.cholesky(a)
+    diagonal = a.diagonal(0, -2, -1).real
+    miss = abs((abs(factor) ** 2).sum(-1) - diagonal)
+    is_factor = (miss <= math.sqrt(np.finfo(diagonal.dtype).eps) * diagonal).all(-1)
+    return [factor, (~is_factor).astype(np.int32)]
+
+
+def _getrf(cupy: Any, wanted: Any, stored: Any, **_: Any) -> list[Any]:
+    factors = cupy.empty(stored.shape, stored.dtype)
+    pivots = cupy.empty((*wanted.shape, 1, min(stored.shape[-2:])), np.int32)
+    with warnings.catch_warnings():
+        # A singular matrix is no error here: solving with it gives non-finite numbers.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        for index in np.ndindex(wanted.shape):
+            lu, rows = _scipy_linalg().lu_factor(stored[index].T, check_finite=False)
+            factors[index], pivots[index] = lu.T, rows + 1
+    return [factors, pivots]
+
+
+def _getrs(
+    cupy: Any, wanted: Any, lu: Any, pivots: Any, b: Any, *, signature: Any, **_: Any
+) -> list[Any]:
+    x, trans = cupy.empty(b.shape, b.dtype), "NT".index(signature[0])
+    for index in np.ndindex(wanted.shape):
+        factors = lu[index].T, pivots[index][0] - 1
+        x[index] = _scipy_linalg().lu_solve(factors, b[index].T, trans, check_finite=False).T
+    return [x]
+
+
+def _eigh(cupy: Any, wanted: Any, stored: Any, *, signature: Any, **_: Any) -> list[Any]:
+    a, status = _usable(cupy, wanted, stored), _no_failure(cupy, wanted)
+    if signature[0] == "N":
+        return [stored, cupy.linalg.eigvalsh(a, "L"), status]
+    values, vectors = cupy.linalg.eigh(a, "L")
+    return [_flip(vectors), values, status]
+
+
+def _gesdd(cupy: Any, wanted: Any, stored: Any, *, signature: Any, **_: Any) -> list[Any]:
+    a, status = _usable(cupy, wanted, stored), _no_failure(cupy, wanted)
+    if signature[0] == "N":
+        return [stored, cupy.linalg.svd(a, full_matrices=False, compute_uv=False), 0, 0, status]
+    u, values, vh = cupy.linalg.svd(a, full_matrices=signature[0] == "A")
+    return [stored, values, _flip(u), _flip(vh), status]
+
+
+def _always(*types: ArrayType) -> bool:
+    return True
+
+
+def _is_long(x: ArrayType) -> bool:
+    return x.size >= _SMALLEST_LIBRARY_TRANSFORM
+
+
+def _has_long_integer_rows(keys: ArrayType) -> bool:
+    """Other keys expand to integers first, which puts NaN and signed zeros in NumPy's order."""
+    return keys.dtype == INT64 and keys.shape[-1] > _LONGEST_UNSORTED_ROW
+
+
+def _is_beyond_a_thread(_: ArrayType, a: ArrayType, *others: ArrayType) -> bool:
+    return max(a.shape[-2:]) > (4 if a.dtype.kind == "c" else LARGEST_ORDER)
+
+
+def _is_routine_beyond_a_thread(wanted: ArrayType, a: ArrayType, *others: ArrayType) -> bool:
+    return a.dtype.kind == "c" or max(a.shape[-2:]) > LARGEST_ORDER
+
+
+# By the name of a primitive or routine: its function, and the operand types that it is for.
+_FUNCTIONS: dict[str, tuple[Any, Any]] = {
+    "argsort": (_argsort, _has_long_integer_rows),
+    "fft": (_fft, _is_long),
+    "irfft": (_irfft, _is_long),
+    "qr": (_qr, _always),
+    "rfft": (_rfft, _is_long),
+    "triangular_solve": (_triangular_solve, _is_beyond_a_thread),
+    "lapack.gesdd": (_gesdd, _always),
+    "lapack.getrf": (_getrf, _is_routine_beyond_a_thread),
+    "lapack.getrs": (_getrs, _is_routine_beyond_a_thread),
+    "lapack.heevd": (_eigh, _always),
+    "lapack.potrf": (_potrf, _is_routine_beyond_a_thread),
+    "lapack.syevd": (_eigh, _always),
+}

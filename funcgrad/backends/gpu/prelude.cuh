@@ -1,0 +1,91 @@
+// What every generated kernel may use. It includes no header, so NVRTC alone compiles it.
+
+typedef signed char int8;
+typedef short int16;
+typedef int int32;
+typedef long long int64;
+typedef unsigned char uint8;
+typedef unsigned short uint16;
+typedef unsigned int uint32;
+typedef unsigned long long uint64;
+typedef float float32;
+typedef double float64;
+
+constexpr int BLOCK = 256;
+
+// The low bytes of x as another type.
+template <class To, class From> __device__ inline To bits_as(From x) {
+  To result = 0;
+  memcpy(&result, &x, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return result;
+}
+
+// state[0] holds the number of the first check that failed, and state[1] the offending integer.
+__device__ inline void fail(int64* state, int number, int64 culprit) {
+  if (atomicCAS((uint64*)state, 0ULL, (uint64)number) == 0) state[1] = culprit;
+}
+
+// Each of these takes a NaN from either side.
+template <class T> __device__ inline T maximum(T x, T y) { return x != x || y < x ? x : y; }
+template <class T> __device__ inline T minimum(T x, T y) { return x != x || x < y ? x : y; }
+
+// A sum that keeps its rounding errors (Knuth's two-sum).
+template <class T> struct Sum {
+  T total = 0, error = 0;
+  __device__ void add(T x) {
+    const T next = total + x, from_x = next - total;
+    error += (total - (next - from_x)) + (x - from_x);
+    total = next;
+  }
+  // The error of an infinite total is NaN.
+  __device__ T value() const { return error - error == 0 ? total + error : total; }
+};
+
+// Combines the values of LANES threads that lie STRIDE apart. The whole block must call it.
+template <int LANES, int STRIDE, class T, class Combine>
+__device__ inline T across(T value, Combine combine) {
+  __shared__ T exchange[BLOCK];
+  for (int distance = LANES / 2 * STRIDE; distance >= STRIDE; distance /= 2) {
+    T other;
+    if (distance < 32) {
+      other = (T)__shfl_xor_sync(0xffffffffu, +value, distance);
+    } else {
+      exchange[threadIdx.x] = value;
+      __syncthreads();
+      other = exchange[threadIdx.x ^ distance];
+      __syncthreads();
+    }
+    value = combine(value, other);
+  }
+  return value;
+}
+
+// Any atomic update, by compare-and-swap on the aligned word that holds the element.
+template <class Word, class T, class Combine>
+__device__ inline void atomic_update(T* element, T value, Combine combine) {
+  const uint64 within = (uint64)element % sizeof(Word);
+  Word* word = (Word*)((char*)element - within);
+  const int shift = 8 * (int)within;
+  const Word mask = ~(Word)0 >> 8 * (sizeof(Word) - sizeof(T)) << shift;
+  Word seen = *(volatile Word*)word, expected;
+  do {
+    expected = seen;
+    const Word updated = bits_as<Word>(combine(bits_as<T>(expected >> shift), value));
+    seen = atomicCAS(word, expected, (expected & ~mask) | updated << shift);
+  } while (seen != expected);
+}
+
+// The digamma function where x is not positive or is infinite, by reflection.
+__device__ inline float64 rare_digamma(float64 x) {
+  if (x >= 0) return x > 0 ? x : -1 / x;
+  if (x == floor(x)) return bits_as<float64>(0x7ff8000000000000ULL);
+  const float64 pi = 3.141592653589793;
+  float64 y = 1 - x, total = -pi / tan(pi * (x - rint(x)));
+  for (; y < 20; y += 1) total -= 1 / y;
+  const float64 z = 1 / (y * y);
+  const float64 series = 1. / 12 - z * (1. / 120 - z * (1. / 252 - z * (1. / 240 - z / 132)));
+  return total + log(y) - 0.5 / y - z * series;
+}
+
+// As SciPy has it, which differs from C at minus infinity.
+__device__ inline float64 rare_log_gamma(float64 x) { return x - x == 0 ? lgamma(x) : x; }

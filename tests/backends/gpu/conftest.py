@@ -1,0 +1,30 @@
+"""These tests run on an emulator, or on a real GPU if FUNCGRAD_TEST_GPU is set."""
+
+import os
+import sys
+
+import pytest
+
+from funcgrad.backends.gpu import driver, executable, outside
+from tests.backends.gpu.emulator import library
+
+ON_HARDWARE = bool(os.environ.get("FUNCGRAD_TEST_GPU"))
+# What these check cannot be seen on a real GPU.
+collect_ignore = ["test_launches.py", "test_missing.py"] if ON_HARDWARE else []
+
+
+def forget_cupy():
+    driver.load_cupy.cache_clear()
+    driver.load_module.cache_clear()
+    executable._recent.clear()
+    outside._warned.clear()
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    for name, module in {} if ON_HARDWARE else library.modules().items():
+        monkeypatch.setitem(sys.modules, name, module)
+    forget_cupy()
+    library.COUNTS.clear()
+    yield driver.load_cupy()
+    forget_cupy()
