@@ -27,6 +27,7 @@ from funcgrad.core.staging import stage, stage_closed
 from funcgrad.core.trace import BatchAxis, Params, Primitive, Tangent, current_trace
 from funcgrad.core.types import BOOL, ArrayType, NDArray
 from funcgrad.transforms.batching import Batches, batch_program
+from funcgrad.transforms.effects import unobserved
 from funcgrad.transforms.flattening import Flattened, check_callable, flatten_arrays, named_after
 from funcgrad.transforms.forward import Duals, jvp_program, unpaired
 from funcgrad.transforms.residuals import Economy, Input, economize
@@ -96,7 +97,8 @@ class _CompiledCall(Call):
         return super().__call__(program, *operands)
 
     def evaluate(self, *values: NDArray, programs: Bodies, **params: Any) -> list[NDArray]:
-        return executable_for(programs[0], True)(values) if programs[0].outputs else []
+        matters = programs[0].outputs or programs[0].effects
+        return executable_for(programs[0], True)(values) if matters else []
 
     def split(self, trace: PartialTrace, operands: Sequence[Array], params: Params) -> list[Array]:
         unknown = trace.unknown(operands)
@@ -202,7 +204,9 @@ class _Checkpoint(Call):
         split = _split(program, unknown)
 
         def rest(*values: Array) -> list[Array]:
-            _, residuals = split.run_known(chosen(values, negated(unknown)))
+            _, residuals = split.separate(
+                unobserved(split.known)(*chosen(values, negated(unknown)))
+            )
             return split.unknown(*residuals, *chosen(values, unknown))
 
         count = split.unknown_results.count(False)

@@ -14,12 +14,13 @@ from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.backend import executable_for, placement_of
-from funcgrad.core.config import jit_is_disabled
+from funcgrad.core.config import config, jit_is_disabled
 from funcgrad.core.devices import CPU, Placement, Resident, as_device
 from funcgrad.core.errors import ArgumentError, FuncgradError
 from funcgrad.core.program import Program
 from funcgrad.core.staging import stage, stage_closed
 from funcgrad.core.trace import EVALUATION, current_trace
+from funcgrad.core.tracebacks import hide_library_frames
 from funcgrad.core.tracer import escaped_tracer_error
 from funcgrad.core.tree import PyTreeDef
 from funcgrad.core.types import SUPPORTED_DTYPES, ArrayType
@@ -33,6 +34,7 @@ from funcgrad.transforms.flattening import (
     type_of,
 )
 from funcgrad.transforms.lowered import Lowered
+from funcgrad.transforms.retracing import note_new_trace
 from funcgrad.transforms.shortcuts import KeyOrders, Shortcut, flatten_in_order
 from funcgrad.transforms.static_arguments import Static, as_tuple, static_parameters
 
@@ -80,7 +82,7 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jit_is_disabled():
             return self._run_in_python(self._marked(args, kwargs))
-        direct = current_trace() is EVALUATION
+        direct = current_trace() is EVALUATION and not config.watches_values
         if direct and not kwargs:
             for shortcut in self._flat_shortcuts:
                 if (results := shortcut.run(args)) is not None:
@@ -90,13 +92,20 @@ class Jitted:
             leaves: list[Any] = []
             if shortcut.collect(arguments, leaves) and (results := shortcut.run(leaves)):
                 return shortcut.rebuild(results)
-        return self._general_call(arguments, direct)
+        try:
+            return self._general_call(arguments, direct)
+        except Exception as error:
+            hide_library_frames(error)
+            raise
 
     def _general_call(self, arguments: _Arguments, direct: bool) -> Any:
         leaves, treedef, orders = flatten_in_order(arguments)
         arrays = self._converted(leaves, treedef, _borrowed if direct else ops.as_array)
         layout = Layout(treedef, tuple([array.weak_type for array in arrays]))
+        known = len(self._traces)
         traced = self._trace(layout, orders, tuple([array.type for array in arrays]))
+        if len(self._traces) > known:
+            note_new_trace(self._function, list(self._traces))
         placement = self._placement_for(traced.program, arrays)
         call = compiled_call if placement is None else placed_call(placement)
         results = call(traced.program, *traced.captured, *arrays)

@@ -1,0 +1,140 @@
+"""Linear algebra, transforms and sorts: in one thread, in CuPy, and through the host."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad import lax
+from funcgrad.scipy import linalg
+from tests.backends.gpu.running import against_the_cpu, check_together, on_gpu
+from tests.support import assert_matches, sample
+
+pytestmark = [pytest.mark.usefixtures("cupy"), pytest.mark.filterwarnings("error")]
+
+
+def closely(got, want):
+    assert_matches(got, want, 1e-9, 1e-9)
+
+
+def systems(batch, order, dtype):
+    a, b = sample((*batch, order, order), dtype), sample((*batch, order, 3), dtype, seed=1)
+    hermitian = a @ a.conj().mT + np.eye(order)
+    dominant = a + order * np.eye(order)
+
+    def gradient(a, b):
+        return fg.grad(lambda a: fnp.linalg.solve(a, b).real.sum())(a)
+
+    def triangular(a, b):
+        options = [{"lower": True}, {"trans": 1}, {"unit_diagonal": True}]
+        return [linalg.solve_triangular(a, x, **each) for each in options for x in (b, b[..., :1])]
+
+    name = f"{batch} {order} {dtype}"
+    return {
+        f"solve {name}": (fnp.linalg.solve, (a, b), np.linalg.solve(a, b)),
+        f"det {name}": (fnp.linalg.slogdet, (a,), np.linalg.slogdet(a)),
+        f"cholesky {name}": (fnp.linalg.cholesky, (hermitian,), np.linalg.cholesky(hermitian)),
+    } | against_the_cpu(
+        {
+            f"gradient {name}": (gradient, a, b),
+            f"triangular {name}": (triangular, dominant / order, b),
+            f"lu {name}": (linalg.lu, a),
+            f"cholesky gradient {name}": (
+                fg.grad(lambda a: fnp.linalg.cholesky(a).real.sum()),
+                hermitian,
+            ),
+        }
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [((5,), 11, "d"), ((), 20, "d"), ((2,), 11, "D")])
+def test_linear_systems(kind):
+    check_together(systems(*kind), closely)
+
+
+def test_tridiagonal_systems():
+    bands, b = sample((3, 40)), sample((40, 2), seed=1)
+
+    def solve(bands, b):
+        return linalg.solve_banded((1, 1), bands, b)
+
+    gradient = fg.grad(lambda *operands: solve(*operands).sum(), 1)
+    cases = {"solve": (solve, (bands, b), scipy.linalg.solve_banded((1, 1), bands, b))}
+    check_together(cases | against_the_cpu({"gradient": (gradient, bands, b)}), closely)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", "dD")
+def test_decompositions(dtype):
+    a = sample((2, 9, 6), dtype)
+    hermitian = a @ a.conj().mT
+
+    def rebuilt_by_svd(a):
+        u, values, vh = fnp.linalg.svd(a, full_matrices=False)
+        full = fnp.linalg.svd(a)[0]
+        return u * values[:, None] @ vh, full @ full.conj().mT
+
+    def rebuilt_by_eigh(a):
+        values, vectors = fnp.linalg.eigh(a)
+        return vectors * values[:, None] @ vectors.conj().mT
+
+    def rebuilt_by_qr(a):
+        return [fnp.matmul(*fnp.linalg.qr(a, mode)) for mode in ("reduced", "complete")]
+
+    cases = {
+        "svd": (rebuilt_by_svd, [a], (a, np.stack([np.eye(9, dtype=dtype)] * 2))),
+        "svdvals": (fnp.linalg.svdvals, [a], np.linalg.svdvals(a)),
+        "eigh": (rebuilt_by_eigh, [hermitian], hermitian),
+        "eigvalsh": (fnp.linalg.eigvalsh, [hermitian], np.linalg.eigvalsh(hermitian)),
+        "qr": (rebuilt_by_qr, [a], [a, a]),
+    }
+    check_together(cases, closely)
+
+
+def test_a_bad_member_spoils_only_itself():
+    def finite_members(small, large):
+        functions = fnp.linalg.cholesky, fnp.linalg.inv, fnp.linalg.eigvalsh, fnp.linalg.svdvals
+        return [fnp.isfinite(f(a)).reshape(4, -1).all(1) for f in functions for a in (small, large)]
+
+    def batch(n):
+        indefinite = np.eye(n) + 2 * np.eye(n)[::-1]
+        return np.stack([np.eye(n), indefinite, np.zeros((n, n)), np.full((n, n), np.nan)])
+
+    expected = np.repeat([[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1, 0], [1, 1, 1, 0]], 2, 0) == 1
+    check_together({"members": (finite_members, [batch(10), batch(20)], list(expected))})
+
+
+def test_products_transforms_and_sorts():
+    a, stack, z = sample((70, 80)), sample((3, 80, 60), seed=1), sample((66, 65), complex)
+    keys = np.where(a > 1.5, np.nan, np.round(a))
+
+    def rows_times(a, stack):
+        return lax.scan(lambda _, b: (None, a @ b), None, stack)[1]
+
+    cases = {
+        "product": (lambda a, b: a.T @ (a @ b), (a, stack[0]), a.T @ (a @ stack[0])),
+        "complex product": (lambda z: z @ z.T, [z], z @ z.T),
+        "product in a loop": (rows_times, (a, stack), a @ stack),
+        "fft": (
+            lambda z: fnp.fft.ifft(fnp.fft.fft(z), axis=0),
+            [z],
+            np.fft.ifft(np.fft.fft(z), axis=0),
+        ),
+        "short fft": (fnp.fft.rfft, [a[:2]], np.fft.rfft(a[:2])),
+        "rfft": (lambda a: fnp.fft.rfft(a, norm="ortho"), [a], np.fft.rfft(a, norm="ortho")),
+        "irfft": (lambda z: fnp.fft.irfft(z, axis=0), [z], np.fft.irfft(z, axis=0)),
+        "odd irfft": (lambda z: fnp.fft.irfft(z, 129), [z], np.fft.irfft(z, 129)),
+        "argsort": (fnp.argsort, [keys], np.argsort(keys, kind="stable")),
+    }
+    check_together(cases, closely)
+
+
+def test_what_cupy_lacks_goes_through_the_host_with_one_warning():
+    x = np.linspace(1, 9, 80)
+    with pytest.warns(RuntimeWarning, match="jv has no GPU version") as warned:
+        for result in on_gpu(lambda x: fg.scipy.special.jv(2.5, 2 * x) + 1, x):
+            assert_matches(result, scipy.special.jv(2.5, 2 * x) + 1)
+    assert [each.filename for each in warned] == [__file__]
