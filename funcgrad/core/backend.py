@@ -6,8 +6,8 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from funcgrad.core.devices import Placement, as_device, origins
-from funcgrad.core.program import Literal, Program, cached_on_program
+from funcgrad.core.devices import Placement, as_device
+from funcgrad.core.program import Program, ResidentLiteral, cached_on_program
 from funcgrad.core.types import NDArray
 
 
@@ -45,9 +45,8 @@ def placement_of(program: Program) -> Placement | None:
     for equation in program.all_equations():
         if equation.primitive.placement is not None:
             return equation.primitive.placement
-        atoms += equation.inputs if origins else ()
-    copies = (id(atom.value) for atom in atoms if isinstance(atom, Literal))
-    return next((origins[key] for key in copies if key in origins), None)
+        atoms += equation.inputs
+    return next((atom.resident.device for atom in atoms if type(atom) is ResidentLiteral), None)
 
 
 @cached_on_program

@@ -59,8 +59,6 @@ class Resident(Concrete):
     def _value(self) -> NDArray:  # type: ignore[override]
         if self._copy is None:
             self._copy = self.memory.get()
-            origins[id(self._copy)] = self.device
-            weakref.finalize(self._copy, origins.pop, id(self._copy))
         return self._copy
 
     @property
@@ -110,8 +108,6 @@ class Resident(Concrete):
         return f"{super().__repr__()[:-1]}, device={self.device})"
 
 
-# The device that each copy came from, by the copy's id. A program that holds one runs there.
-origins: dict[int, Device] = {}
 # The ndarrays that were put on the CPU by name. Other host arrays follow what they meet.
 _committed: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
 

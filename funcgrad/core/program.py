@@ -30,6 +30,26 @@ class Literal:
         self.value = value
         self.type = ArrayType(value.shape, value.dtype)
 
+    def array(self) -> Array:
+        return Concrete(self.value)
+
+
+class ResidentLiteral(Literal):
+    """A constant on a GPU, which stays there unless its `value` is read."""
+
+    __slots__ = ("resident",)
+
+    def __init__(self, resident: Array):
+        self.resident = resident
+        self.type = resident.type
+
+    @property
+    def value(self) -> NDArray:  # type: ignore[override]
+        return self.resident._value
+
+    def array(self) -> Array:
+        return self.resident
+
 
 Atom: TypeAlias = Var | Literal
 
@@ -112,7 +132,7 @@ class Program:
         values: dict[Atom, Array] = dict(zip(self.inputs, arguments, strict=True))
 
         def read(atom: Atom) -> Array:
-            return Concrete(atom.value) if isinstance(atom, Literal) else values[atom]
+            return atom.array() if isinstance(atom, Literal) else values[atom]
 
         trace = current_trace()
         token = replayed_source.set(None)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from funcgrad.core.array import Array, Concrete
-from funcgrad.core.program import Atom, Equation, Literal, Program, Var
+from funcgrad.core.array import Array, Concrete, with_weak_type
+from funcgrad.core.program import Atom, Equation, Literal, Program, ResidentLiteral, Var
 from funcgrad.core.source import Source, user_source
 from funcgrad.core.trace import Params, Primitive, Trace
 from funcgrad.core.tracer import Tracer
@@ -45,10 +45,9 @@ class StagingTrace(Trace):
     def atom(self, value: Array) -> Atom:
         if isinstance(value, StagedTracer) and value.owner is self:
             return value.variable
-        key = id(value._value if isinstance(value, Concrete) else value)
+        key = id(value._value if type(value) is Concrete else value)
         if key not in self._outside:
-            atom = Literal(value._value) if isinstance(value, Concrete) else Var(value.type)
-            self._outside[key] = (value, atom)
+            self._outside[key] = (value, _outside_atom(value))
         return self._outside[key][1]
 
     def record(
@@ -72,6 +71,16 @@ class StagingTrace(Trace):
         captured = {atom: value for value, atom in self._outside.values() if isinstance(atom, Var)}
         program = Program([*captured, *self.inputs], self.equations, outputs)
         return program, list(captured.values())
+
+
+def _outside_atom(value: Array) -> Atom:
+    if type(value) is Concrete:
+        return Literal(value._value)
+    return (
+        ResidentLiteral(with_weak_type(value, False))
+        if isinstance(value, Concrete)
+        else Var(value.type)
+    )
 
 
 def stage(

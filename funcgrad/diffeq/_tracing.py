@@ -66,7 +66,7 @@ def trace(
     outputs = list(map(operand, program.outputs))
     program = Program([*lifted.values(), *program.inputs], equations, outputs)
     digest, sources = fingerprint(program)
-    numbers: list[Array] = [Concrete(literal.value) for literal in lifted]
+    numbers: list[Array] = [literal.array() for literal in lifted]
     return Traced(program, (digest, *sources)), numbers + captured
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from funcgrad import primitives as ops
-from funcgrad.core.array import Array, Concrete
+from funcgrad.core.array import Array
 from funcgrad.core.cotangent import Accumulator, Cotangent, Mask
 from funcgrad.core.program import Atom, Equation, Literal, Program
 from funcgrad.core.pruning import presence, present, prune
@@ -30,7 +30,7 @@ def backward_pass(
     values: dict[Atom, Operand] = dict(zip(program.inputs, operands, strict=True))
 
     def read(atom: Atom) -> Operand:
-        return Concrete(atom.value) if isinstance(atom, Literal) else values[atom]
+        return atom.array() if isinstance(atom, Literal) else values[atom]
 
     token = replayed_source.set(None)
     try:

@@ -55,8 +55,9 @@ class _Planner:
 
     def steps(self, block: Block) -> list[steps.Step]:
         result: list[steps.Step] = []
-        for alone, run in itertools.groupby(block, lambda each: isinstance(each, _LAUNCHED_ALONE)):
-            result += map(self._step, run) if alone else [self._launch(list(run))]
+        for alone, group in itertools.groupby(block, lambda x: isinstance(x, _LAUNCHED_ALONE)):
+            run = list(group)
+            result += map(self._step, run) if alone else [self._launch(run)]
         return result
 
     def _step(self, statement: Statement) -> steps.Step:

@@ -242,7 +242,8 @@ def on_a_grid(kernel: Kernel) -> Block:
 
 def _shaped(kernel: Kernel, kept: Axes) -> Grid:
     """Neighbouring threads take neighbouring elements of memory, where they can."""
-    order = _by_falling_stride(kernel)
+    spreads = _spreads(kernel)
+    order = sorted(range(len(spreads)), key=spreads.__getitem__, reverse=True)
     reduced = other_axes(len(order), kept)
     grid = Grid(
         kernel.extents,
@@ -251,8 +252,8 @@ def _shaped(kernel: Kernel, kept: Axes) -> Grid:
     )
     results, length = (math.prod(kernel.extents[a] for a in axes) for axes in (kept, reduced))
     grid.lanes = min(BLOCK, _power_of_two(length // 4))
-    if order[-1] in kept:
-        enough = 4 * results >= _RESIDENT_THREADS
+    enough = 4 * results >= _RESIDENT_THREADS
+    if order[-1] in kept or (enough and spreads[grid.kept[-1]] == min(spreads)):
         grid.lanes = 1 if enough else min(grid.lanes, BLOCK // min(_WARP, _power_of_two(results)))
         grid.stride = BLOCK // grid.lanes
     wanted = _RESIDENT_THREADS // (results * grid.lanes)
@@ -264,15 +265,12 @@ def _power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
-def _by_falling_stride(kernel: Kernel) -> list[int]:
+def _spreads(kernel: Kernel) -> list[int]:
+    """For each loop, how many memory transactions a warp that runs along it needs."""
     offsets = [each.args[0] for each in all_expressions(kernel.body) if each.op == "load"]
     offsets += [x.offset for x in kernel.body if isinstance(x, Write) and not isinstance(x, Reduce)]
-    forms, indices = [affine_terms(offset)[0] for offset in offsets], kernel.indices
-
-    def spread(axis: int) -> int:
-        return sum(min(abs(form.get(indices[axis], 0)), _WARP) for form in forms)
-
-    return sorted(range(len(indices)), key=spread, reverse=True)
+    forms = [affine_terms(offset)[0] for offset in offsets]
+    return [sum(min(abs(form.get(index, 1)), _WARP) for form in forms) for index in kernel.indices]
 
 
 def _combining_pieces(grid: Grid) -> Block:

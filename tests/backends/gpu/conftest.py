@@ -9,8 +9,8 @@ from funcgrad.backends.gpu import driver, executable, outside
 from tests.backends.gpu.emulator import library
 
 ON_HARDWARE = bool(os.environ.get("FUNCGRAD_TEST_GPU"))
-# What these check cannot be seen on a real GPU.
-collect_ignore = ["test_launches.py", "test_missing.py"] if ON_HARDWARE else []
+# These stand in for a real GPU, or count what only the emulator can.
+collect_ignore = ["test_launches.py", "test_missing.py", "test_toolkit.py"] if ON_HARDWARE else []
 
 
 def forget_cupy():

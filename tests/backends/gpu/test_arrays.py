@@ -70,6 +70,7 @@ def test_a_call_follows_its_arguments_every_time():
     for argument, device in [(X, CPU)] * 4 + [(x, GPU)] * 4 + [(X, CPU)]:
         check(f(argument), -X, device)
     check(fg.jit(lambda y: x * y)(X), X * X)
+    check(fg.grad(lambda x: fg.jit(fnp.vdot)(x, x))(x), 2 * X)
     check(fg.jit(f, backend="cpu")(x), -X, CPU)
     assert "__global__" in f.lower(x).as_text() and "__global__" not in f.lower(X).as_text()
     check(fg.jit(f, backend="gpu").lower(X).compile()(X), -X)

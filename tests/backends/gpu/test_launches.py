@@ -42,6 +42,12 @@ def test_a_long_loop_replays_one_graph_without_waiting():
     assert counts["launch"] < 5 and counts["empty"] < 5 and not counts["ndarray.get"]
 
 
+def test_a_gradient_outside_jit_keeps_its_residuals_on_the_device():
+    x = fg.device_put(sample(99), "gpu")
+    fg.grad(lambda x: fg.jit(lambda y: fnp.sin(y) @ y)(x * x))(x)
+    assert not COUNTS["ndarray.get"]
+
+
 def test_a_second_gpu():
     first, second = (fg.device_put(np.ones(3), device) for device in fg.devices("gpu"))
     result = fg.jit(fnp.negative, backend="gpu")(second)

@@ -132,6 +132,20 @@ def test_products_transforms_and_sorts():
     check_together(cases, closely)
 
 
+def test_callbacks_run_in_order():
+    seen = []
+
+    def noisy(x):
+        def step(_, x):
+            fg.debug.callback(lambda total: seen.append(float(total)), x.sum())
+            return 2 * x
+
+        return lax.fori_loop(0, 3, step, x)
+
+    assert_matches(next(on_gpu(noisy, np.ones(100))), np.full(100, 8.0))
+    assert seen == [100, 200, 400]
+
+
 def test_what_cupy_lacks_goes_through_the_host_with_one_warning():
     x = np.linspace(1, 9, 80)
     with pytest.warns(RuntimeWarning, match="jv has no GPU version") as warned:

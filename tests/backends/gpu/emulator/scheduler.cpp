@@ -9,17 +9,18 @@ extern "C" { thread_local Position threadIdx, blockIdx; }
 
 namespace {
 constexpr unsigned MOST_THREADS = 256, WARP = 32, STACK_BYTES = 1 << 16, HOST_THREADS = 4;
-enum State { READY, AT_SHUFFLE, AT_BARRIER, FINISHED };
+enum State { AT_SHUFFLE, AT_BARRIER, FINISHED };
 using Kernel = void (*)(void**);
 
 struct Fibre {
-  ucontext_t context;
+  void* place[5];
   State state;
   unsigned long long offered, received;
   unsigned distance;
   char stack[STACK_BYTES];
 } fibres[MOST_THREADS];
-ucontext_t scheduler;
+void* scheduler[5];
+bool fibres_are_idle;
 Kernel kernel;
 void** arguments;
 unsigned blocks, threads;
@@ -29,14 +30,30 @@ unsigned ordered(unsigned position, unsigned count) {
   return backwards ? count - 1 - position : position;
 }
 
-void pause_in(State state) {
-  fibres[threadIdx.x].state = state;
-  swapcontext(&fibres[threadIdx.x].context, &scheduler);
+// Unlike swapcontext, these make no system call.
+__attribute__((noinline)) void resume(void** place) { __builtin_longjmp(place, 1); }
+__attribute__((noinline)) void switch_between(void** here, void** there) {
+  if (!__builtin_setjmp(here)) resume(there);
 }
 
-void run_thread() {
-  kernel(arguments);
-  pause_in(FINISHED);
+void pause_in(State state) {
+  fibres[threadIdx.x].state = state;
+  switch_between(fibres[threadIdx.x].place, scheduler);
+}
+
+void run_threads() {
+  while (true) {
+    pause_in(FINISHED);
+    kernel(arguments);
+  }
+}
+
+__attribute__((noinline)) void start(Fibre& fibre) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fibre.stack, 0, STACK_BYTES};
+  makecontext(&context, run_threads, 0);
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
 // Runs a warp to its next barrier or its end. Returns false if its threads part ways.
@@ -44,7 +61,7 @@ bool run_warp(Fibre* warp) {
   while (true) {
     for (unsigned turn = 0; turn < WARP; turn++) {
       threadIdx.x = warp - fibres + ordered(turn, WARP);
-      swapcontext(&scheduler, &fibres[threadIdx.x].context);
+      switch_between(scheduler, fibres[threadIdx.x].place);
     }
     for (unsigned lane = 0; lane < WARP; lane++) {
       if (warp[lane].state != warp->state) return false;
@@ -55,18 +72,16 @@ bool run_warp(Fibre* warp) {
 }
 
 bool run_block_on_fibres() {
-  for (Fibre* fibre = fibres; fibre < fibres + threads; fibre++) {
-    getcontext(&fibre->context);
-    fibre->context.uc_stack = {fibre->stack, 0, STACK_BYTES};
-    makecontext(&fibre->context, run_thread, 0);
-  }
+  if (!fibres_are_idle)
+    for (threadIdx.x = 0; threadIdx.x < MOST_THREADS; threadIdx.x++) start(fibres[threadIdx.x]);
+  fibres_are_idle = false;
   do {
     for (unsigned turn = 0; turn < threads / WARP; turn++)
       if (!run_warp(fibres + WARP * ordered(turn, threads / WARP))) return false;
     for (unsigned thread = 0; thread < threads; thread++)
       if (fibres[thread].state != fibres->state) return false;
   } while (fibres->state != FINISHED);
-  return true;
+  return fibres_are_idle = true;
 }
 
 void run_blocks(unsigned first, unsigned step) {
