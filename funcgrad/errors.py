@@ -1,5 +1,6 @@
 """The exceptions that funcgrad raises. Each is also the built-in one that you would expect."""
 
+from funcgrad._tensor_file import LoadError
 from funcgrad.core.errors import (
     ArgumentError,
     AxisError,
@@ -43,6 +44,7 @@ __all__ = [
     "ImmutableArrayError",
     "IndexingError",
     "IntegerOverflowError",
+    "LoadError",
     "LoopCarryError",
     "NonConcreteBooleanIndexError",
     "NonFiniteError",
