@@ -100,6 +100,7 @@ _SUBMODULES = (
     "diffeq",
     "distributed",
     "errors",
+    "export",
     "flatten_util",
     "lax",
     "nn",

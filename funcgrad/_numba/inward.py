@@ -155,7 +155,7 @@ def _copying(returned: Any, targets: list[str], results: Types, is_tuple: bool) 
     if not is_alike or not all(map(_fits, found, results)):
         raise DTypeError(
             f"The kernel returns {returned} where {', '.join(map(str, results))} was declared.",
-            fix="Correct result_shape_dtypes. If the kernel fills arrays, pass writes_results=True.",
+            fix="Correct result_shape_dtypes, or pass writes_results=True if it fills arrays.",
         )
     lines = []
     for position, (name, type) in enumerate(zip(targets, results, strict=True)):

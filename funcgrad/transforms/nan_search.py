@@ -104,13 +104,12 @@ def _search(
     primitive: Primitive, operands: Sequence[Array], params: Params, position: int, source: Source
 ) -> tuple[str, Source]:
     """Run a compiled call or loop again in Python, and explain one of its results."""
-    run = functools.partial(primitive.bind_all, **params)
+    run: Callable[..., Any] = functools.partial(primitive.bind_all, **params)
+    run = params["programs"][0] if isinstance(primitive, Call) else run
     token = _searching.set(True)
     try:
         with under(EVALUATION), disable_jit():
-            results = silently(params["programs"][0] if isinstance(primitive, Call) else run)(
-                *operands
-            )
+            results = silently(run)(*operands)
     finally:
         _searching.reset(token)
     if cause := _cause_of(results[position]):

@@ -1,0 +1,138 @@
+"""The operations of format 1 that hold programs. Their meaning must never change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.errors import DifferentiationError
+from funcgrad.core.program import Program
+from funcgrad.core.pruning import chosen, spread
+from funcgrad.core.trace import Tangent
+from funcgrad.core.types import BOOL, ArrayType, is_inexact
+from funcgrad.export._container import require
+from funcgrad.transforms import calls
+from funcgrad.transforms.control import open_loops
+from funcgrad.transforms.control.branch import branch
+from funcgrad.transforms.control.loop import STEP, Loop
+from funcgrad.transforms.control.scan import scan as scan_primitive
+from funcgrad.transforms.custom_call import call_with_rule, custom_linear
+from funcgrad.transforms.forward import Duals
+
+Bodies = Sequence[Program]
+# Each receives its programs, and then its operands and options.
+CONTROL: dict[str, Callable[..., Sequence[Array]]] = {}
+
+_MOST_CHECKPOINTS = 1 << 20
+
+
+def control(function: Callable[..., Sequence[Array]]) -> Callable[..., Sequence[Array]]:
+    CONTROL[function.__name__.rstrip("_")] = function
+    return function
+
+
+def _types(values: Sequence[Array]) -> list[ArrayType]:
+    return [value.type for value in values]
+
+
+def _only(bodies: Bodies, inputs: Sequence[ArrayType]) -> Program:
+    require(len(bodies) == 1, "it holds one program")
+    require(bodies[0].input_types == list(inputs), "its program takes other types")
+    return bodies[0]
+
+
+def differentiable(types: Sequence[ArrayType]) -> list[bool]:
+    return [is_inexact(type.dtype) for type in types]
+
+
+@control
+def call(bodies: Bodies, *operands: Array, checkpoint: bool) -> Sequence[Array]:
+    body = _only(bodies, _types(operands))
+    return (calls.checkpoint(body) if checkpoint else body)(*operands)
+
+
+@control
+def switch(bodies: Bodies, index: Array, *operands: Array) -> Sequence[Array]:
+    require(not index.shape and index.dtype.kind in "iu", "its index is not an integer")
+    for body in bodies:
+        _only([body], _types([index, *operands]))
+        require(body.output_types == bodies[0].output_types, "its programs return different types")
+    index = ops.minimum(ops.maximum(index, 0), len(bodies) - 1)
+    return branch.bind_all(index, *operands, programs=tuple(bodies))
+
+
+def _loop(primitive: Loop, bodies: Bodies, operands: Sequence[Array], **params: Any) -> list[Array]:
+    carries, sequences = params["carries"], params["sequences"]
+    end = len(operands) - sequences
+    require(min(carries, sequences) >= 0 and end > carries, "it has too few operands")
+    require(operands[0].type == STEP, "its first operand is not an int64")
+    stacks = _types(operands[end:])
+    require(all(x.shape[:1] == (params["length"],) for x in stacks), "a sequence's length differs")
+    body = _only(bodies, _types(operands[:end]) + [type.row() for type in stacks])
+    carried = body.output_types[: carries if "length" in params else None]
+    require(carried == _types(operands[end - carries : end]), "its carry changes type")
+    return primitive.bind_all(*operands, programs=(body,), **params)
+
+
+@control
+def scan(
+    bodies: Bodies, *operands: Array, carries: int, sequences: int, length: int, reverse: bool
+) -> Sequence[Array]:
+    require(length >= 0, "its length is negative")
+    options = dict(carries=carries, sequences=sequences, length=length, reverse=reverse)
+    return _loop(scan_primitive, bodies, operands, **options)
+
+
+def _open_loop(loop: Loop, bodies: Bodies, operands: Any, carries: int, saved: int) -> list[Array]:
+    require(saved == 0 or 2 <= saved <= _MOST_CHECKPOINTS, "its number of checkpoints is invalid")
+    return _loop(loop, bodies, operands, checkpoints=saved or None, carries=carries, sequences=0)
+
+
+@control
+def repeat(bodies: Bodies, *operands: Array, carries: int, checkpoints: int) -> Sequence[Array]:
+    return _open_loop(open_loops.repeat, bodies, operands, carries, checkpoints)
+
+
+@control
+def while_(bodies: Bodies, *operands: Array, carries: int, checkpoints: int) -> Sequence[Array]:
+    has_test = 0 < carries < len(operands) and operands[-carries].type == ArrayType((), BOOL)
+    require(has_test, "its first carry is not a boolean")
+    return _open_loop(open_loops.while_loop, bodies, operands, carries, checkpoints)
+
+
+@control
+def custom(bodies: Bodies, *operands: Array, missing: str) -> Sequence[Array]:
+    inputs = _types(operands)
+    body = _only(bodies[:1], inputs)
+    outputs = body.output_types
+    moving, changing = differentiable(inputs), differentiable(outputs)
+    require(missing.isprintable(), "its message is not printable")
+    if len(bodies) > 1:
+        derivative = _only(bodies[1:], inputs + chosen(inputs, moving))
+        wanted = outputs + chosen(outputs, changing)
+        require(derivative.output_types == wanted, "its rule returns other types")
+
+    def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Duals:
+        if len(bodies) == 1:
+            raise DifferentiationError(
+                "The exported function lacks a custom rule that this derivative needs.", why=missing
+            )
+        filled = map(ops.tangent_or_zeros, chosen(primals, moving), chosen(tangents, moving))
+        results = derivative(*primals, *filled)
+        return results[: len(outputs)], spread(changing, results[len(outputs) :])
+
+    return call_with_rule(body, rule, operands, ())
+
+
+@control
+def linear(bodies: Bodies, *operands: Array, residuals: int) -> Sequence[Array]:
+    require(0 <= residuals <= len(operands), "it has too few operands")
+    saved, tangents, types = operands[:residuals], operands[residuals:], bodies[0].input_types
+    backward = _only(bodies, _types(saved) + types[residuals:])
+    require(backward.output_types == _types(tangents), "its program returns other types")
+    require(all(differentiable(types[residuals:] + _types(tangents))), "a tangent is not inexact")
+    return custom_linear(
+        lambda given, ys: backward(*given, *ys), saved, tangents, types[residuals:]
+    )

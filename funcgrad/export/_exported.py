@@ -1,0 +1,172 @@
+"""`export`, `load`, and the function that they give."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from funcgrad import primitives as ops
+from funcgrad.core import tree
+from funcgrad.core.array import Array
+from funcgrad.core.config import disable_jit
+from funcgrad.core.errors import ArgumentError, DTypeError, ExportError, ShapeError
+from funcgrad.core.tracebacks import hiding_frames
+from funcgrad.core.types import ArrayType
+from funcgrad.export import _container as container
+from funcgrad.export._container import Invalid, field, require
+from funcgrad.export._reader import read_program
+from funcgrad.export._trees import describe_tree, read_tree
+from funcgrad.export._writer import Writer
+from funcgrad.transforms.flattening import ShapeDtypeStruct, argument_names, check_callable
+from funcgrad.transforms.jit import Jitted, jit
+
+FilePath = str | os.PathLike[str]
+_HIGHEST_ORDER = 8
+
+
+class Exported:
+    """A traced function with its constants. Call it, or pass it to any transform.
+
+    Attributes:
+        in_avals, out_avals: the shape and dtype of each leaf of the arguments and of the result.
+        in_tree, out_tree: the structure of `(args, kwargs)` and of the result.
+        derivative_order: the order up to which it has its custom derivative rules.
+    """
+
+    def __init__(self, data: bytes):
+        description, constants = container.unpack(data)
+        self._data = data
+        self.derivative_order: int = field(description, "derivative_order", int)
+        self.in_tree = read_tree(field(description, "arguments", dict))
+        require("result" in description, "the field 'result' is missing")
+        self.out_tree = read_tree(description["result"])
+        parts = self.in_tree.type, [child.type for child in self.in_tree.children()]
+        require(parts == (tuple, [tuple, dict]), "its arguments are not a tuple and a dict")
+        self._program = read_program(field(description, "program", dict), constants)
+        self.in_avals = tuple(ShapeDtypeStruct(*type) for type in self._program.input_types)
+        self.out_avals = tuple(ShapeDtypeStruct(*type) for type in self._program.output_types)
+        leaves = self.in_tree.num_leaves, self.out_tree.num_leaves
+        require(leaves == (len(self.in_avals), len(self.out_avals)), "its containers do not fit")
+        self.call: Callable[..., Any] = jit(self._replay)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        sides = self._program.input_types, self._program.output_types
+        return "Exported({} -> {})".format(*(", ".join(map(str, types)) for types in sides))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return deserialize, (self._data,)
+
+    def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, treedef = tree.flatten((args, kwargs))
+        if treedef != self.in_tree:
+            raise ArgumentError(
+                f"The exported function takes (args, kwargs) like {self.in_tree}, not {treedef}.",
+                fix="Pass the arguments as they were passed to export.",
+            )
+        names = argument_names(lambda *args: None, treedef)
+        operands = map(_fitted, leaves, self._program.input_types, names)
+        return self.out_tree.unflatten(self._program(*operands))
+
+    def serialize(self, vjp_order: int = 0) -> bytes:
+        """The contents of a file. `vjp_order` only checks that `derivative_order` is as high."""
+        if vjp_order > self.derivative_order:
+            raise ArgumentError(
+                f"It was exported with rules up to order {self.derivative_order}.",
+                fix=f"Use export(f, derivative_order={vjp_order}).",
+            )
+        return self._data
+
+    def save(self, path: FilePath) -> None:
+        """Write a file. Whatever happens, `path` holds either all of it or what it held before."""
+        target = Path(os.path.realpath(path))
+        if target.exists() and not target.is_file():
+            raise ArgumentError(f"{path} is not a regular file.", fix="Give the name of a file.")
+        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    draft.chmod(stat.S_IMODE(target.stat().st_mode))
+                file.write(self._data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _fitted(x: Array, type: ArrayType, name: str) -> Array:
+    adapts = x.weak_type and ops.common_dtype(x, ops.full(type.with_shape(()), 0)) == type.dtype
+    if x.shape != type.shape or not (adapts or x.dtype == type.dtype):
+        raise (DTypeError if x.shape == type.shape else ShapeError)(
+            f"The exported function takes {name} as {type}, not {x.type}.",
+            fix="Convert it, use vmap for a batch, or export the function again for this type.",
+        )
+    return ops.as_dtype(x, type.dtype)
+
+
+@contextlib.contextmanager
+def _reporting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise ExportError(f"{what}: {error}.") from None
+
+
+def export(fun: Callable[..., Any], *, derivative_order: int = 2) -> Callable[..., Exported]:
+    """A function that traces `fun` for example arguments, or `ShapeDtypeStruct`s, and exports it.
+
+    Custom derivative rules are Python code, so they are traced too, up to `derivative_order`.
+    All else can be differentiated to any order after loading.
+    """
+    check_callable(fun, "export")
+    if type(derivative_order) is not int or not 0 <= derivative_order <= _HIGHEST_ORDER:
+        raise ArgumentError(f"derivative_order must be an integer from 0 to {_HIGHEST_ORDER}.")
+    jitted: Jitted = fun if isinstance(fun, Jitted) else jit(fun)
+
+    @hiding_frames
+    def trace(*args: Any, **kwargs: Any) -> Exported:
+        writer = Writer()
+        with disable_jit(False):
+            description = {
+                "arguments": describe_tree(tree.structure(jitted._marked(args, kwargs))),
+                "result": describe_tree(tree.structure(jitted.eval_shape(*args, **kwargs))),
+                "derivative_order": derivative_order,
+                "program": writer.describe(jitted.lower(*args, **kwargs).program, derivative_order),
+            }
+        # Reading it back at once means that nothing is ever saved which cannot be loaded.
+        with _reporting("The function cannot be exported"):
+            return Exported(container.pack(description, writer.constants))
+
+    return trace
+
+
+@hiding_frames
+def deserialize(data: bytes | bytearray | memoryview) -> Exported:
+    """The function in the bytes that `Exported.serialize` gave. No code in them is run."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"deserialize takes bytes, not a {type(data).__name__}.", fix="Use load for a path."
+        )
+    with _reporting("The data cannot be loaded"):
+        return Exported(bytes(data))
+
+
+@hiding_frames
+def load(path: FilePath) -> Exported:
+    """The function in a file that `Exported.save` wrote. No code in the file is run."""
+    with open(os.fspath(path), "rb") as file, _reporting(f"{path} cannot be loaded"):
+        size = container.announced_size(file.read(container.PREAMBLE.size))
+        container.check_size(os.fstat(file.fileno()).st_size, size)
+        file.seek(0)
+        return Exported(file.read(size))

@@ -1,0 +1,42 @@
+"""The structure of arguments and results in a file: tuples, lists, dicts and None."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from funcgrad.core import tree
+from funcgrad.core.errors import ExportError
+from funcgrad.core.tree import PyTreeDef
+from funcgrad.export._container import MOST_DEPTH, field, require
+
+
+def describe_tree(treedef: PyTreeDef) -> Any:
+    if treedef.is_leaf():
+        return "array"
+    if treedef.type is type(None):
+        return None
+    children = list(map(describe_tree, treedef.children()))
+    if treedef.type in (tuple, list):
+        return {"tuple" if treedef.type is tuple else "list": children}
+    if treedef.type is dict and all(type(key) is str for key in treedef.entries()):
+        return {"dict": dict(zip(treedef.entries(), children, strict=True))}
+    raise ExportError(
+        f"An exported function cannot take or return the container {treedef}.",
+        why="A file holds no classes or static arguments.",
+        fix="Export a wrapper that uses only tuples, lists and dicts with strings as keys.",
+    )
+
+
+def read_tree(description: Any) -> PyTreeDef:
+    return tree.structure(_example(description, 0))
+
+
+def _example(node: Any, depth: int) -> Any:
+    if node is None or node == "array":
+        return node
+    require(depth < MOST_DEPTH, f"its containers are nested past the limit of {MOST_DEPTH} levels")
+    require(type(node) is dict and len(node) == 1, "a container is not valid")
+    if "dict" in node:
+        return {key: _example(child, depth + 1) for key, child in field(node, "dict", dict).items()}
+    kind = list if "list" in node else tuple
+    return kind([_example(child, depth + 1) for child in field(node, kind.__name__, list)])

@@ -1,0 +1,171 @@
+"""Whatever a file holds, loading gives a working function or an ExportError."""
+
+import copy
+import functools
+import hashlib
+import json
+import random
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad import export
+from funcgrad.export._control import CONTROL
+from funcgrad.export._operations import OPERATIONS
+from tests.export.cases import CASES, POINT, everything
+from tests.support import assert_matches
+
+FORMAT_1 = Path(__file__).with_name("format_1.fgx")
+NAMES = [*OPERATIONS, *CONTROL]
+
+
+def packed(text, constants=b"", format=1):
+    """A file, as docs/export.md describes it."""
+    contents = (text if isinstance(text, bytes) else json.dumps(text).encode()) + constants
+    sizes = struct.pack("<IQQ", format, len(contents) - len(constants), len(constants))
+    return b"\x89FGX\r\n\x1a\n" + sizes + hashlib.sha256(contents).digest() + contents
+
+
+def unpacked(data):
+    (length,) = struct.unpack_from("<Q", data, 12)
+    return json.loads(data[60 : 60 + length]), data[60 + length :]
+
+
+def written(*steps, inputs=(["float64", 3],), constants=(), data=b"", result="array"):
+    count = len(inputs) + len(steps)
+    description = {
+        "arguments": {"tuple": [{"tuple": ["array"] * len(inputs)}, {"dict": {}}]},
+        "result": result,
+        "derivative_order": 0,
+        "constants": constants,
+        "program": {"inputs": inputs, "steps": steps, "outputs": [count - 1]},
+    }
+    return packed(description, data)
+
+
+def step(op, operands=(0,), out=("float64", 3), **options):
+    return {"op": op, "in": operands, "out": [out], "options": options}
+
+
+def nested_calls(depth):
+    inner = [nested_calls(depth - 1)] if depth else [step("sin")]
+    program = {"inputs": [["float64", 3]], "steps": inner, "outputs": [1]}
+    return {**step("call", checkpoint=False), "programs": [program]}
+
+
+@pytest.mark.slow
+def test_the_first_file_of_format_1_still_works():
+    with fg.disable_jit():
+        loaded = export.load(FORMAT_1)
+        assert_matches(loaded(POINT), everything(fnp.asarray(POINT)), 1e-11, 1e-11)
+        slopes = fg.grad(lambda x: loaded(x)["rules"].sum())(POINT)
+    assert_matches(slopes, np.exp(np.sin(POINT)) * np.cos(POINT))
+
+
+def test_that_file_and_the_manual_have_every_operation():
+    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
+    assert [name for name in NAMES if f'"op":"{name}"'.encode() not in FORMAT_1.read_bytes()] == []
+    assert [name for name in NAMES if f"`{name}`" not in manual] == []
+
+
+GOOD = written(step("sin"))
+DAMAGED = {
+    "is empty": b"",
+    "does not begin like": b"\x80\x04\x95 a pickle",
+    "as if it were text": GOOD.replace(b"\r\n", b"\n"),
+    "cut off after 20 bytes": GOOD[:20],
+    "cut off after 100 of": GOOD[:100],
+    "1 bytes after its end": GOOD + b"\n",
+    "checksum": GOOD.replace(b"sin", b"cos"),
+    "format 2": packed({}, format=2),
+    "not JSON": packed(b"{"),
+    "bytes of description are past": GOOD[:12] + struct.pack("<Q", 2**60) + GOOD[20:],
+    "nested past the limit": packed(b"[" * 10**6),
+    "programs are nested past": written(nested_calls(30)),
+    "containers are nested": written(
+        step("sin"), result=functools.reduce(lambda x, _: {"list": [x]}, range(30), "array")
+    ),
+    "100,000 steps": written(*[{}] * 100_001),
+    "elements": written(step("broadcast", out=("float64", 3, 2**20, 2**20), axes=[0])),
+    "no dtype 'object'": written(step("convert", out=("object", 3))),
+    "no operation 'exec'": written(step("exec")),
+    "no special function": written(step("special", name="__builtins__", part=0)),
+    "absent": written(step("sin", [1])),
+    "declared types": written(step("sin", out=("float64", 4))),
+    "window is out of range": written(step("slice", starts=[1], steps=[1])),
+    "unknown option": written(step("sin", axis=0)),
+    "'axis' is not a valid int": written(step("roll", axis="0); abort(", shift=1)),
+    "constants do not fit": written(step("sin"), constants=[["float64", 2]], data=bytes(8)),
+    "not 0 or 1": written(step("sin"), constants=[["bool"]], data=b"\x02"),
+}
+
+
+@pytest.mark.parametrize(("cause", "data"), DAMAGED.items(), ids=DAMAGED)
+def test_an_error_names_the_cause(tmp_path, cause, data):
+    (tmp_path / "f.fgx").write_bytes(data)
+    with pytest.raises(fg.errors.ExportError, match=f"f.fgx cannot be loaded: .*{cause}"):
+        export.load(tmp_path / "f.fgx")
+
+
+def test_a_file_written_from_the_manual_loads():
+    assert_matches(export.deserialize(written(nested_calls(20)))(np.ones(3)), np.sin(np.ones(3)))
+
+
+def test_a_message_is_only_ever_text():
+    text = 'index {} {0.real} {:99999999} " ; @abort'
+    check = step("check", [0, 1], ["int64"], error="IndexingError", what=text, fix="")
+    loaded = export.deserialize(written(check, inputs=[["int64"], ["bool"]]))
+    assert "abort" not in loaded.call.lower(7, False).as_text()
+    with pytest.raises(IndexError) as caught:
+        loaded(7, False)
+    assert str(caught.value).startswith(text.replace("{}", "7"))
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+def mutated(description, generator):
+    description = copy.deepcopy(description)
+    for _ in range(generator.choice([1, 1, 2, 3])):
+        parent, key = generator.choice(list(places(description)))
+        old = parent[key]
+        choices = [None, True, -1, 2**62, 2**70, 0.5, "", [], {}, [old], "delete"]
+        if isinstance(old, int):
+            choices += [not old if isinstance(old, bool) else old + n for n in (-2, -1, 1, 2)] * 9
+        elif isinstance(old, str):
+            choices += NAMES if key == "op" else ["bool", "int8", "float32", "complex128"] * 9
+        elif isinstance(old, list):
+            choices += [old[::-1], old + old[-1:], old[1:]] * 4
+        parent[key] = copy.deepcopy(generator.choice(choices))
+        if parent[key] == "delete":
+            del parent[key]
+    return description
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_fuzzed_descriptions(case):
+    description, constants = unpacked(export.export(case)(POINT).serialize())
+    generator, refused = random.Random(0), 0
+    for _ in range(40):
+        try:
+            export.deserialize(packed(mutated(description, generator), constants))
+        except fg.errors.ExportError:
+            refused += 1
+    assert refused > 20
+
+
+def test_every_changed_byte_is_noticed():
+    for position in range(len(GOOD)):
+        data = bytearray(GOOD)
+        data[position] ^= 1
+        with pytest.raises(fg.errors.ExportError):
+            export.deserialize(data)

@@ -1,0 +1,136 @@
+import collections
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.special
+
+import funcgrad as fg
+import funcgrad.numpy as fnp
+from funcgrad import export, lax
+from funcgrad.export._operations import SPECIAL
+from funcgrad.scipy import special
+from tests.export.cases import CASES, POINT, hidden_exponential, hidden_sine
+from tests.support import assert_matches, jacobian_by_differences, sample
+
+
+def reloaded(f, *args, **options):
+    return export.deserialize(export.export(f, **options)(*args).serialize())
+
+
+def total(f):
+    return lambda x: sum(fnp.sum(leaf**2) for leaf in fg.tree.leaves(f(x)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("f", CASES)
+def test_a_loaded_function_is_called_mapped_and_differentiated(f):
+    loaded = reloaded(f, POINT)
+    mapped = fg.vmap(loaded)(np.stack([POINT.T, POINT]))
+    assert_matches(fg.tree.map(lambda x: x[1], mapped), f(fnp.asarray(POINT)), 1e-11, 1e-11)
+    direction = sample((4, 4))
+    slope = jacobian_by_differences(lambda t: total(loaded)(POINT + t * direction), 0.0, 1e-5)
+    assert_matches(np.sum(fg.grad(total(loaded))(POINT) * direction), slope, 1e-5)
+
+
+@pytest.mark.parametrize("name", SPECIAL.split())
+def test_special_functions(name):
+    reference = getattr(scipy.special, name)
+    arguments = [0.3, 0.4, 0.6, 0.7][: getattr(reference, "nin", 2)]
+    if name.startswith(("eval_", "spherical_", "expn", "zeta")):
+        arguments[0] = 3
+    with fg.disable_jit():
+        found = reloaded(getattr(special, name), *arguments)(*arguments)
+    assert_matches(found, reference(*arguments), 1e-12)
+
+
+@pytest.mark.parametrize("outer", [fg.jacfwd, fg.jacrev])
+@pytest.mark.parametrize("inner", [fg.jacfwd, fg.jacrev])
+def test_custom_rules_hold_to_second_order(inner, outer):
+    loaded = reloaded(reloaded(lambda x: hidden_sine(x) + hidden_exponential(x), 1.0), 1.0)
+    assert_matches(outer(inner(loaded))(0.3), np.exp(0.3) - np.sin(0.3))
+
+
+def test_a_rule_that_was_not_kept_raises():
+    with pytest.raises(fg.errors.DifferentiationError, match="derivative_order"):
+        fg.grad(fg.grad(fg.grad(reloaded(hidden_sine, 1.0))))(0.3)
+    third = fg.grad(fg.grad(fg.grad(reloaded(hidden_sine, 1.0, derivative_order=3))))
+    assert_matches(third(0.3), -np.cos(0.3))
+    outside = fg.custom_jvp(lambda x: 2 * x)
+    outside.defjvps(lambda t, _, x: t * fg.pure_callback(np.cos, x, x))
+    assert reloaded(outside, 1.0)(2.0) == 4
+    with pytest.raises(fg.errors.DifferentiationError, match="pure_callback"):
+        fg.grad(reloaded(outside, 1.0))(2.0)
+
+
+def test_a_rule_that_is_not_the_derivative_is_kept():
+    clipped = fg.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, g: (fnp.clip(g, -1, 1),))
+    assert fg.grad(reloaded(lambda x: clipped(x) ** 2, 1.0))(3.0) == 1
+
+
+def test_containers_keywords_and_scalars():
+    def f(pair, *, scale):
+        return {"sum": [pair[0] * scale, None], "again": (pair[1], 2)}
+
+    spec = fg.ShapeDtypeStruct((), np.float32)
+    exported = pickle.loads(pickle.dumps(export.export(f)((spec, True), scale=spec)))
+    found = exported.call((np.float32(2), False), scale=3)
+    assert fg.tree.structure(found) == fg.tree.structure(f((1, 1), scale=1))
+    assert_matches(found, {"sum": [np.float32(6)], "again": (False, 2)})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ((np.ones(3), 1), fg.errors.ShapeError),
+        ((np.ones(2, np.float32), 1), fg.errors.DTypeError),
+        ((np.ones(2), 1.5), fg.errors.DTypeError),
+        ((np.ones(2),), fg.errors.ArgumentError),
+        ((np.ones(2), 2), IndexError),
+    ],
+)
+def test_a_bad_call_raises(arguments, error):
+    with pytest.raises(error):
+        reloaded(lambda x, i: x[i], np.ones(2), 0)(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: fg.pure_callback(np.sin, x, x), "pure_callback"),
+        (lambda x: lax.map(lambda y: fg.debug.print("{}", y), x), "debug_callback"),
+        (lambda x: collections.namedtuple("Pair", "a b")(x, x), "container"),
+        (lambda x: {1: x}, "container"),
+        (fg.scipy.linalg.sqrtm, "sqrtm"),
+    ],
+)
+def test_what_a_file_cannot_hold_is_refused(f, cause):
+    with pytest.raises(fg.errors.ExportError, match=cause):
+        export.export(f)(POINT)
+
+
+@pytest.mark.slow
+def test_another_process_loads_it_without_the_source(tmp_path):
+    export.export(hidden_sine)(1.0).save(tmp_path / "f.fgx")
+    script = "import sys, funcgrad as fg; print(fg.grad(fg.export.load(sys.argv[1]))(0.0))"
+    command = [sys.executable, "-c", script, tmp_path / "f.fgx"]
+    root = os.path.dirname(os.path.dirname(fg.__file__))
+    assert subprocess.check_output(command, cwd=root, timeout=120) == b"1.0\n"
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "f.fgx"
+    export.export(fnp.cos)(1.0).save(path)
+
+    def fail(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match=r"No space.*f\.fgx"):
+        export.export(fnp.sin)(1.0).save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert export.load(path)(0.0) == 1
