@@ -1,9 +1,10 @@
 PYTHON ?= python3
+CUDA ?= 12
 VENV := .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint test-gpu
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/heat_inverse.py
@@ -18,6 +19,12 @@ lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# An environment of its own, since CuPy's builds for different versions of CUDA conflict.
+test-gpu:
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable ".[cuda$(CUDA)]" hypothesis pytest
+	FUNCGRAD_TEST_GPU=1 .venv-gpu/bin/pytest -q tests/backends/gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
