@@ -8,6 +8,7 @@ from typing import Any
 from funcgrad import _devices
 from funcgrad import numpy as fnp
 from funcgrad.core import tree
+from funcgrad.core.devices import Device
 from funcgrad.core.errors import ArgumentError
 from funcgrad.core.tree import PyTree
 from funcgrad.primitives.messages import current_world
@@ -23,7 +24,7 @@ def process_count() -> int:
     return current_world().size
 
 
-def local_devices(*, backend: str | None = None) -> list[Any]:
+def local_devices(*, backend: str | None = None) -> list[Device]:
     """The devices that this process drives. The ranks on a machine take one each, in turn."""
     world, found = current_world(), _devices.devices(backend)
     return found if world.size == 1 else [found[world.local_rank % len(found)]]

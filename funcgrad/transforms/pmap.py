@@ -14,6 +14,8 @@ from typing import Any
 from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, with_weak_type
+from funcgrad.core.backend import get_backend
+from funcgrad.core.devices import CPU, Device, as_device
 from funcgrad.core.errors import ArgumentError, ShapeError, StaticArgumentError
 from funcgrad.core.program import Program
 from funcgrad.core.pruning import chosen, merged, negated, presence, present
@@ -176,16 +178,21 @@ def _common(axis: BatchAxis, result: Array, is_batched: bool, label: str) -> Arr
 class Pmapped:
     """A function that `pmap` made. It is traced again if the number of ranks changes."""
 
-    def __init__(self, sharded: _Sharded, backend: str | None):
+    def __init__(self, sharded: _Sharded, backend: str | None, device: Any):
         functools.update_wrapper(self, sharded.function, updated=())
-        self._jit = functools.partial(jit, sharded, static_argnums=sharded.static, backend=backend)
-        self._by_ranks: dict[int, Jitted] = {1: self._jit()}
+        self._jit = functools.partial(jit, sharded, static_argnums=sharded.static)
+        self._backend, self._device = backend, device
+        self._by_ranks: dict[int, Jitted] = {1: self._jit(backend=backend, device=device)}
 
     def _jitted(self) -> Jitted:
-        ranks = messages.current_world().size
-        if ranks not in self._by_ranks:
-            self._by_ranks[ranks] = self._jit()
-        return self._by_ranks[ranks]
+        world = messages.current_world()
+        if world.size not in self._by_ranks:
+            backend, device = self._backend, self._device
+            if world.size > 1 and backend is not None and as_device(backend) != CPU:
+                count = get_backend(backend).device_count()  # type: ignore[attr-defined]
+                backend, device = None, Device("gpu", world.local_rank % count)
+            self._by_ranks[world.size] = self._jit(backend=backend, device=device)
+        return self._by_ranks[world.size]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -228,8 +235,9 @@ def pmap(
             share; an entry may stand for a whole container. Keyword arguments map over axis 0.
         out_axes: where the mapped axis goes in each result, or None if all shards have the same.
         static_broadcasted_argnums: shared, hashable arguments that Python may branch on.
-        devices: as many devices as this process has shards. They do not place the shards.
-        backend, donate_argnums: as for `jit`.
+        devices: one for each shard in this process. All its shards run on the first.
+        backend: "cpu" or "gpu". The ranks on a machine take one GPU each, in turn.
+        donate_argnums: as for `jit`.
         axis_size: the number of shards in this process, needed only if no argument is mapped.
     """
     check_callable(fun, "pmap")
@@ -243,16 +251,18 @@ def pmap(
             f"pmap's axis_name is one name, such as 'i', not {axis_name!r}.",
             fix="It is the second parameter; give in_axes by keyword.",
         )
+    if devices is not None:
+        if axis_size not in (None, len(devices)):
+            raise ArgumentError(f"pmap has axis_size={axis_size}, but {len(devices)} devices.")
+        axis_size = len(devices)
     if axis_size is not None and not (isinstance(axis_size, Integral) and axis_size > 0):
         raise ArgumentError(f"pmap's axis_size is a positive integer, not {axis_size!r}.")
-    if devices is not None and axis_size not in (None, len(devices)):
-        raise ArgumentError(f"pmap has axis_size={axis_size}, but {len(devices)} devices.")
     sharded = _Sharded(
         fun,
         _UNNAMED if axis_name is None else axis_name,
         in_axes=tuple(in_axes) if isinstance(in_axes, list) else in_axes,
         out_axes=out_axes,
         static=as_tuple(static_broadcasted_argnums),
-        axis_size=axis_size if devices is None else len(devices),
+        axis_size=axis_size,
     )
-    return Pmapped(sharded, backend)
+    return Pmapped(sharded, backend, None if devices is None else devices[0])

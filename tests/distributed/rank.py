@@ -1,5 +1,6 @@
 """What each rank of a test job runs: python -m tests.distributed.rank SCENARIO."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -9,7 +10,9 @@ import numpy as np
 
 import funcgrad as fg
 import funcgrad.numpy as fnp
+from examples import split_wave
 from funcgrad import lax
+from tests.backends.gpu.emulator import library as emulated
 from tests.distributed import cases
 from tests.support import assert_matches
 
@@ -42,6 +45,22 @@ def four_ranks():
         cases.check_case(cases.CASES[name])
 
 
+def one_gpu_each():
+    if not os.environ.get("FUNCGRAD_TEST_GPU"):
+        sys.modules.update(emulated.modules())
+    (device,) = fg.local_devices(backend="gpu")
+    assert device == fg.devices("gpu")[fg.process_index() % len(fg.devices("gpu"))]
+    fields, steps = split_wave.problem(24, 20), 5
+    mapped = fg.pmap(split_wave.shard_misfit, "rows", 0, (None, 0), 2, backend="gpu")
+    arguments = [split_wave.own_shards(field, 1) for field in fields]
+    (_, wave), gradient = fg.value_and_grad(mapped, has_aux=True)(*arguments, steps)
+    assert wave.device == gradient.device == device
+    expected = [split_wave.own_shards(x, 1) for x in cases.wave_by_numpy(*fields, steps)]
+    assert_matches((wave, gradient), expected, 0, 1e-12)
+    unequal = fg.device_put(np.ones((1, 2 + fg.process_index())), device)
+    assert "running something else" in error_of(lambda: total(unequal), RuntimeError)
+
+
 def disagreements():
     """Each is an error on both ranks, after which they can go on."""
     rank = fg.process_index()
@@ -61,6 +80,8 @@ def disagreements():
     assert "differs between shards" in error_of(lambda: differing(np.full(1, rank)), ValueError)
     closure = fg.grad(lambda own: fg.pmap(lambda x: x * own.sum())(np.ones(1))[0])
     assert "different numbers" in error_of(lambda: closure(np.eye(2)[rank]), RuntimeError)
+    with contextlib.suppress(SystemExit):
+        sys.exit("A request that is caught must not fail the job.")
     fg.distributed.shutdown()
     assert fg.process_count() == total(np.ones(1)) == 1
 

@@ -13,6 +13,7 @@ import funcgrad as fg
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[2]
 SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
 SECONDS = 120
 
@@ -24,7 +25,7 @@ def run_python(*arguments, ranks=None):
         # At its own limit the launcher ends the ranks too.
         env=os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS)},
         timeout=SECONDS + 10,
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -36,7 +37,8 @@ def run_job(scenario, ranks=2):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "ranks"), [("two_ranks", 2), ("four_ranks", 4), ("disagreements", 2)]
+    ("scenario", "ranks"),
+    [("two_ranks", 2), ("four_ranks", 4), ("disagreements", 2), ("one_gpu_each", 2)],
 )
 def test_ranks_together(scenario, ranks):
     job = run_job(scenario, ranks)
@@ -80,8 +82,10 @@ def test_without_a_launcher_there_is_one_rank():
         assert "mpi4py" not in sys.modules and not fg.distributed.is_initialized()
         fg.distributed.initialize()
         assert fg.distributed.is_initialized() and fg.process_count() == 1
+        exec(sys.argv[1])
     """
-    job = run_python("-c", script)
+    manual = (ROOT / "docs" / "parallel.md").read_text()
+    job = run_python("-c", script, "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
     assert job.returncode == 0, job.stderr
 
 
