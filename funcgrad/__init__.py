@@ -101,6 +101,7 @@ _SUBMODULES = (
     "distributed",
     "errors",
     "export",
+    "extend",
     "flatten_util",
     "lax",
     "nn",

@@ -15,6 +15,8 @@ import numba
 import numpy as np
 from numba.core import types
 from numba.core.errors import TypingError
+from numba.core.types.containers import BaseTuple
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic, is_jitted
 
 from funcgrad import primitives as ops
@@ -150,8 +152,8 @@ def _native_twin(kernel: Any, operands: Types, results: Types, is_tuple: bool, w
 
 def _copying(returned: Any, targets: list[str], results: Types, is_tuple: bool) -> list[str]:
     """Lines that store `result`, or return False if it has another shape."""
-    found = list(returned) if is_tuple and isinstance(returned, types.BaseTuple) else [returned]
-    is_alike = len(found) == len(results) and is_tuple == isinstance(returned, types.BaseTuple)
+    found = list(returned) if isinstance(returned, BaseTuple) else [returned]
+    is_alike = len(found) == len(results) and is_tuple == isinstance(returned, BaseTuple)
     if not is_alike or not all(map(_fits, found, results)):
         raise DTypeError(
             f"The kernel returns {returned} where {', '.join(map(str, results))} was declared.",
@@ -174,7 +176,7 @@ def _fits(found: Any, wanted: ArrayType) -> bool:
     element = getattr(found, "dtype", found)
     if not isinstance(element, types.Number | types.Boolean):
         return False
-    model = np.dtype(str(types.unliteral(element)))
+    model = np.dtype(str(unliteral(element)))
     # Python would receive a number as one of its own, which adopts the declared precision.
     given = model if isinstance(found, types.Array) else model.type(0).item()
     return getattr(found, "ndim", 0) == wanted.ndim and (

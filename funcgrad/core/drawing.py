@@ -67,7 +67,7 @@ def _constant(atom: Atom) -> str:
 
 
 def _equation_box(equation: Equation, known: dict[Atom, _Node]) -> _Picture:
-    name = equation.primitive.name
+    name = str(equation.primitive)
     if not equation.programs and any(atom not in known for atom in equation.inputs):
         operands = ("_" if atom in known else _constant(atom) for atom in equation.inputs)
         name += f"({', '.join(operands)})"

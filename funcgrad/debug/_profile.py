@@ -57,7 +57,8 @@ def profile(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         )
     jitted: Jitted = fun if isinstance(fun, Jitted) else jit(fun)
     program = jitted.lower(*args, **kwargs).program
-    arguments = [np.asarray(ops.as_array(x)) for x in tree.leaves(jitted._marked(args, kwargs))]
+    leaves = tree.leaves(jitted._marked(args, kwargs))
+    arguments: list[Any] = [np.asarray(ops.as_array(leaf)) for leaf in leaves]
     executable, found = TimedExecutable(program, True), []
     for _ in range(1 if program.effects else _MOST_REPEATS):
         start = time.perf_counter()

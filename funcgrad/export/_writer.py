@@ -149,7 +149,7 @@ class Writer:
             return self._custom(equation, bodies[0], order)
         elif name == "custom_linear":
             op, options, bodies = "linear", _picked(params, "residuals"), [_backward(equation)]
-        elif name in ("jit", "checkpoint"):
+        elif name in ("jit", "checkpoint") or equation.primitive.placement is not None:
             op, options = "call", {"checkpoint": name == "checkpoint"}
         elif name == "cond":
             op, options = "switch", {}
@@ -160,7 +160,7 @@ class Writer:
             options = {"carries": params["carries"], "checkpoints": params["checkpoints"] or 0}
         else:
             raise ExportError(
-                f"The operation {name} cannot be exported.",
+                f"The operation {equation.primitive} cannot be exported.",
                 why="A file holds a fixed set of operations, and no callback or Python code.",
                 fix="Keep it outside the exported function. If it belongs to a derivative, export "
                 "the function itself and differentiate that after loading.",

@@ -175,9 +175,9 @@ def _flattened(function: Any, args: Any, kwargs: Any, numbers: bool) -> tuple[An
     def call(*values: NDArray) -> Any:
         replayed_source.set(None)
         # Copies, since the function may change or keep them.
-        args, kwargs = treedef.unflatten(merged(numeric, map(np.array, values), others))
+        given: Any = treedef.unflatten(merged(numeric, map(np.array, values), others))
         with under(EVALUATION):
-            return function(*args, **kwargs)
+            return function(*given[0], **given[1])
 
     def isolated(*values: NDArray) -> Any:
         return contextvars.copy_context().run(call, *values)

@@ -51,7 +51,7 @@ _causes: dict[int, _Cause] = {}
 def _unwanted(x: Array) -> NDArray:
     if x.dtype.kind not in "fc":
         return np.zeros((), bool)
-    value = np.asarray(x)
+    value: NDArray = np.asarray(x)
     return (np.isnan(value) & config.debug_nans) | (np.isinf(value) & config.debug_infs)
 
 
@@ -95,7 +95,7 @@ def _new_cause(
         return min(inherited)
     # A scalar is how the library's own functions supply the NaN of a failure.
     received = any(x.ndim for x in suspects)
-    what = f"{primitive.name}({', '.join(arguments)}) {'passed on' if received else 'gave'} "
+    what = f"{primitive}({', '.join(arguments)}) {'passed on' if received else 'gave'} "
     what += f"{np.asarray(result)[index]}" + (f" at index {[*map(int, index)]}." if index else ".")
     return _Cause(received, serial, lambda: (what, source))
 

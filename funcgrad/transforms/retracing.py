@@ -37,8 +37,9 @@ def note_new_trace(function: Callable[..., Any], keys: Sequence[Any]) -> None:
     name = getattr(function, "__name__", repr(function))
     if len(keys) > 1:
         new = _described(function, keys[-1])
-        nearest = (_differences(_described(function, key), new) for key in reversed(keys[:-1]))
-        reason = "; ".join(min(nearest, key=len)) or "a static value is not equal to the last one"
+        nearest = [_differences(_described(function, key), new) for key in reversed(keys[:-1])]
+        nearest.sort(key=len)
+        reason = "; ".join(nearest[0]) or "a static value is not equal to the last one"
         fix = "Keep shapes fixed, by padding if need be, and pass what changes as an array."
     else:
         reason = "this is its first call" if count == 1 else _FRESH

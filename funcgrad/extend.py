@@ -1,0 +1,152 @@
+"""New primitives, whose one formula for an element is compiled for every back end."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad import primitives as ops
+from funcgrad.core.array import Array
+from funcgrad.core.cotangent import Accumulator, Cotangent
+from funcgrad.core.errors import ArgumentError, DifferentiationError, DTypeError, ShapeError
+from funcgrad.core.trace import BatchAxis, Primitive, Tangent, not_linear_error
+from funcgrad.core.types import ArrayType, NDArray
+from funcgrad.loopir import expression, scalars
+from funcgrad.loopir.builder import Builder
+from funcgrad.loopir.expression import Expr, constant
+from funcgrad.loopir.scalars import Complex, Element
+from funcgrad.loopir.values import Computed, Index, Value, in_range
+from funcgrad.transforms.control.scan import map_examples
+from funcgrad.transforms.flattening import ShapeDtypeStruct, type_of
+
+__all__ = ["apply", "primitive", "select"]
+
+Rule = Callable[..., Any]
+
+_FUNCTIONS = ("cos", "exp", "expm1", "log", "log1p", "sin", "sqrt", "tanh")
+# A guess at the work for one element, in additions.
+_COST = 10
+
+
+def apply(function: str, x: Expr) -> Expr:
+    """An elementary function of a real floating-point element, by name."""
+    if function not in _FUNCTIONS or not isinstance(x, Expr) or x.dtype.kind != "f":
+        raise ArgumentError(f"apply takes one of {_FUNCTIONS} and a real floating-point element.")
+    return expression.apply(function, x)
+
+
+def select(condition: Expr, x: Any, y: Any) -> Element:
+    """`x if condition else y`, for elements. One of the two may be a Python number."""
+    if not isinstance(x, Expr | Complex):
+        x = y.like(x)
+    return scalars.choose(condition, x, x.like(y))
+
+
+class _Operand:
+    """What `element` indexes. Out of range it gives zero."""
+
+    def __init__(self, value: Value):
+        self._value = value
+        self.shape, self.dtype = value.type
+
+    def __getitem__(self, index: Any) -> Element:
+        index = index if isinstance(index, tuple) else (index,)
+        if len(index) != len(self.shape):
+            raise ShapeError(f"An element of {self._value.type} needs {len(self.shape)} indices.")
+        index = tuple(i if isinstance(i, Expr) else constant(i) for i in index)
+        zero = scalars.number(0, self.dtype)
+        return scalars.choose(in_range(index, self.shape), self._value.read(index), zero)
+
+
+class _UserPrimitive(Primitive):
+    def __init__(self, label: str, rules: dict[str, Any]):
+        # Compiled code is cached by names, and must not outlive a change to the rules.
+        super().__init__(f"{label}.{uuid.uuid4().hex}")
+        self.label = label
+        self.rules = rules
+
+    def __repr__(self) -> str:
+        return self.label
+
+    def _as_declared(self, rule: str, found: ArrayType, wanted: ArrayType) -> None:
+        if found != wanted:
+            raise (DTypeError if found.shape == wanted.shape else ShapeError)(
+                f"The rule {rule} of {self} gives {found}, not {wanted}."
+            )
+
+    def infer(self, *types: ArrayType) -> ArrayType:
+        return type_of(self.rules["result"](*(ShapeDtypeStruct(*type) for type in types)))
+
+    def evaluate(self, *values: NDArray) -> NDArray:
+        result = np.asarray(self.rules["numpy"](*map(np.array, values)))
+        self._as_declared("numpy", type_of(result), self.infer(*map(type_of, values)))
+        return result
+
+    def lower(self, builder: Builder, type: ArrayType, *values: Value) -> Value:
+        # A formula may read each element many times.
+        values = tuple(map(builder.reusable, values))
+
+        def formula(index: Index) -> Element:
+            element = self.rules["element"](index, *map(_Operand, values))
+            parts = scalars.parts(element)
+            dtype = np.result_type(parts[0].dtype, *[np.complex64] * (len(parts) - 1))
+            self._as_declared("element", type.with_dtype(dtype), type)
+            return element
+
+        return Computed(type, formula, values, _COST)
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[Array, Array]:
+        out, filled = self.bind(*primals), list(map(ops.tangent_or_zeros, primals, tangents))
+        if self.rules["transpose"]:
+            return out, self.bind(*filled)
+        if not self.rules["jvp"]:
+            raise DifferentiationError(f"{self} has no derivative.", fix="Give it a jvp rule.")
+        tangent = ops.as_array(self.rules["jvp"](primals, filled))
+        self._as_declared("jvp", tangent.type, out.type)
+        return out, tangent
+
+    def transpose(self, cotangent: Cotangent, *operands: Any) -> None:
+        if not self.rules["transpose"]:
+            raise not_linear_error(self)
+        returned = self.rules["transpose"](cotangent.value)
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        for operand, result in zip(operands, map(ops.as_array, results), strict=True):
+            if isinstance(operand, Accumulator):
+                self._as_declared("transpose", result.type, operand.type)
+                operand.add(Cotangent(result))
+
+    def batch(self, axis: BatchAxis, operands: Any, batched: Any) -> Array:
+        return map_examples(self.bind_all, axis, operands, batched)[0][0]
+
+
+def primitive(
+    name: str,
+    *,
+    result: Rule,
+    numpy: Rule,
+    element: Rule,
+    jvp: Rule | None = None,
+    transpose: Rule | None = None,
+) -> Callable[..., Array]:
+    """A new operation on arrays, which fuses with its neighbours and works under `vmap`.
+
+    Args:
+        result: (*operands as `ShapeDtypeStruct`s) -> the result as one.
+        numpy: (*ndarrays) -> the result, for use outside compiled code.
+        element: (index, *operands) -> the element of the result at that tuple of integers.
+        jvp: (primals, tangents) -> the result's tangent, which must be linear in the tangents.
+        transpose: in place of `jvp`, for an operation that is linear in all its operands together:
+            (cotangent) -> that of the operand, or a tuple with one for each.
+    """
+    if jvp and transpose:
+        raise ArgumentError("A linear primitive is its own derivative.", fix="Leave out jvp.")
+    rules = dict(result=result, numpy=numpy, element=element, jvp=jvp, transpose=transpose)
+    return functools.partial(_applied, _UserPrimitive(name, rules))
+
+
+def _applied(primitive: Primitive, *operands: Any) -> Array:
+    return primitive.bind(*map(ops.as_array, operands))
