@@ -19,6 +19,7 @@ from funcgrad.loopir.values import SHORT_AXIS
 from funcgrad.numpy._arguments import check_choice, static_shape
 from funcgrad.numpy._promotion import promote
 from funcgrad.primitives.sliding import Sliding
+from funcgrad.transforms.custom import custom_jvp
 
 __all__ = [
     "conv",
@@ -82,6 +83,26 @@ def _windows(x: Array, first: int, slidings: Sequence[Sliding]) -> Array:
     return x
 
 
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
+def _extreme(choose: Any, taps: Axes, windows: Array, start: Array) -> Array:
+    return choose.reduce(windows, taps, initial=start)
+
+
+@_extreme.defjvp
+def _extreme_jvp(choose: Any, taps: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Ties share the derivative.
+
+    It weights where `max` selects, since a selection's mask would cost the convolution before it
+    a second copy of its patches.
+    """
+    (windows, start), (tangent, start_tangent) = primals, tangents
+    out = _extreme(choose, taps, windows, start)
+    winners = (windows == fnp.expand_dims(out, taps)) | (windows != windows)
+    count = fnp.sum(winners, taps, out.dtype)
+    shared = fnp.sum(tangent * winners, taps) / fnp.maximum(count, 1)
+    return out, shared + start_tangent * (count == 0)
+
+
 def reduce_window(
     operand: Any,
     init_value: Any,
@@ -103,6 +124,8 @@ def reduce_window(
     padded = _padded(x, init_value, 0, _margins(padding, x.shape, slidings), spacing)
     windows = _windows(padded, 0, slidings)
     taps = tuple(range(1, windows.ndim, 2))
+    if computation in (fnp.maximum, fnp.minimum) and x.dtype.kind == "f":
+        return _extreme(computation, taps, windows, fnp.asarray(init_value, x.dtype))
     if isinstance(computation, fnp.ufunc):
         return computation.reduce(windows, taps, x.dtype, initial=init_value)
     windows = fnp.moveaxis(windows, taps, range(x.ndim))

@@ -106,6 +106,14 @@ def test_reduce_window(f, run):
     assert_matches(run(lambda x: lax.reduce_window(x, -np.inf, f, (3, 2), (2, 3), "SAME"), x), want)
 
 
+def test_ties_share_the_gradient_of_a_maximum(run):
+    def f(x, start):
+        return fnp.sum(lax.reduce_window(x, start, lax.max, (2,), (2,)))
+
+    gradients = run(fg.grad(f, (0, 1)), np.array([1.0, 2, 3, 3, -1, -2]), 0.0)
+    assert_matches(gradients, (np.array([0, 1, 0.5, 0.5, 0, 0]), 1.0))
+
+
 def test_elements_between_windows_add_nothing_to_a_gradient(run):
     def f(x):
         return fnp.sum(lax.reduce_window(fnp.sqrt(x), 0.0, lax.add, (2,), (3,)))
