@@ -266,8 +266,9 @@ def restructured(saved: PyTree, like: PyTree, file: Any, path: tuple[Any, ...] =
     found, wanted = _opened(saved), _opened(like)
     if found is None and wanted is None and _leaves_agree(saved, like):
         wants_array = not isinstance(like, np.ndarray | np.generic | int | float | complex)
-        if wants_array and isinstance(saved, np.ndarray) and saved.dtype in SUPPORTED_DTYPES:
-            return Concrete(saved)
+        is_numpy = isinstance(saved, np.ndarray | np.generic)
+        if wants_array and is_numpy and saved.dtype in SUPPORTED_DTYPES:
+            return Concrete(np.asarray(saved))
         return saved
     if found is not None and wanted is not None and found.kind == wanted.kind:
         if found.items.keys() == wanted.items.keys():

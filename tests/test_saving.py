@@ -17,7 +17,7 @@ import safetensors.numpy
 
 import funcgrad as fg
 import funcgrad.numpy as fnp
-from funcgrad._tensor_file import LoadError
+from funcgrad.errors import LoadError
 from tests.support import DTYPES, sample
 
 # Written by the first release. It must never be changed, and every release must read all of it.

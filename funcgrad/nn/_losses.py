@@ -23,10 +23,10 @@ __all__ = [
 ]
 
 
-def _paired(predictions: Any, targets: Any) -> tuple[Array, Array]:
+def _paired(predictions: Any, targets: Any, allow_number: bool = True) -> tuple[Array, Array]:
     """Both as floats. Broadcasting (n, 1) against (n,) would train on all pairs, so it raises."""
     predictions, targets = as_float(predictions), fnp.asarray(targets)
-    if targets.shape not in ((), predictions.shape):
+    if targets.shape != predictions.shape and (targets.ndim or not allow_number):
         raise ShapeError(
             f"The predictions have the shape {predictions.shape}, but the targets {targets.shape}.",
             fix="Reshape or broadcast one of them to the other's shape.",
@@ -65,7 +65,7 @@ def sigmoid_binary_cross_entropy(logits: Any, labels: Any) -> Array:
 
 def softmax_cross_entropy(logits: Any, labels: Any) -> Array:
     """The cross entropy of softmax(logits), for probabilities along the last axis of `labels`."""
-    logits, labels = _paired(logits, labels)
+    logits, labels = _paired(logits, labels, allow_number=False)
     return -fnp.sum(_weighted(labels, log_softmax(logits)), -1)
 
 
@@ -83,5 +83,5 @@ def softmax_cross_entropy_with_integer_labels(logits: Any, labels: Any) -> Array
 
 def kl_divergence(log_predictions: Any, targets: Any) -> Array:
     """sum(targets * (log(targets) - log_predictions)) along the last axis."""
-    log_predictions, targets = _paired(log_predictions, targets)
+    log_predictions, targets = _paired(log_predictions, targets, allow_number=False)
     return fnp.sum(xlogy(targets, targets) - _weighted(targets, log_predictions), -1)

@@ -242,6 +242,12 @@ def fit(
         raise ArgumentError("patience needs a validate function to judge progress by.")
     if checkpoint_every is not None and checkpoint is None:
         raise ArgumentError("checkpoint_every needs a checkpoint file to save to.")
+    if not hasattr(optimizer, "init"):
+        raise ArgumentError(
+            f"{optimizer!r} is not an optimiser.", fix="Pass optim.adam(1e-3), say."
+        )
+    if isinstance(log, str | os.PathLike):
+        raise ArgumentError("log takes a writer.", fix=f"Pass log=nn.TensorBoard({str(log)!r}).")
     examples = Examples(data, batch_size, drop_remainder)
     params, state = tree.map(lambda leaf: fnp.array(leaf, fnp.result_type(leaf)), (params, state))
     settings = {

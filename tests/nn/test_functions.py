@@ -116,6 +116,8 @@ def test_losses_at_extremes():
     assert fg.hessian(nn.huber_loss)(0.0) == 1
     with pytest.raises(ShapeError, match=r"\(3, 1\), but the targets \(3,\)"):
         nn.squared_error(np.ones((3, 1)), np.ones(3))
+    with pytest.raises(ShapeError):
+        nn.softmax_cross_entropy(np.ones(3), 1)
     for label in (-1, 2):
         with pytest.raises(IndexError):
             nn.softmax_cross_entropy_with_integer_labels(np.ones(2), label)

@@ -7,8 +7,7 @@ from tensorboardX.proto.event_pb2 import Event
 import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad import nn, optim
-from funcgrad._tensor_file import LoadError
-from funcgrad.errors import ArgumentError, ShapeError
+from funcgrad.errors import ArgumentError, LoadError, ShapeError
 from tests.support import assert_matches, sample
 
 KEY = fg.random.key(0)
@@ -120,6 +119,22 @@ def test_fit_does_not_overwrite_another_file(tmp_path):
     fg.save(tmp_path / "model", {"params": X})
     with pytest.raises(LoadError, match="not a checkpoint"):
         noisy_run(checkpoint=tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epochs": 0},
+        {"patience": 3},
+        {"checkpoint_every": 2},
+        {"log": "runs"},
+        {"optimizer": optim.adam},
+    ],
+)
+def test_bad_options(options):
+    usual = {"optimizer": optim.sgd(0.1), "data": DATA, "key": KEY, "epochs": 1}
+    with pytest.raises(ArgumentError):
+        nn.fit(misfit, np.zeros(2), **usual | options)
 
 
 def logged(folder):
