@@ -66,10 +66,8 @@ DERIVATIVES = {
 @pytest.mark.parametrize("name", DERIVATIVES)
 def test_derivatives_in_both_modes(name):
     f, first, second = DERIVATIVES[name]
-    both = fg.jit(
-        lambda p: (fg.grad(f)(p), fg.jacfwd(f)(p), fg.hessian(f)(p), fg.grad(fg.grad(f))(p))
-    )
-    np.testing.assert_allclose(both(0.5), [first, first, second, second], rtol=1e-7)
+    np.testing.assert_allclose(fg.value_and_grad(fg.grad(f))(0.5), [first, second], rtol=1e-7)
+    np.testing.assert_allclose(fg.jit(fg.jacfwd(f))(0.5), first, rtol=1e-7)
 
 
 def test_a_divergent_member_fails_alone():

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+import numpy as np
+
+from funcgrad import lax
 from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
 from funcgrad.core.tree import PyTree
 from funcgrad.scipy._iterative import Function
 from funcgrad.scipy.optimize import _linear
-from funcgrad.scipy.optimize._problem import Box
+from funcgrad.scipy.optimize._problem import Box, norm
 from funcgrad.transforms.autodiff import grad
 from funcgrad.transforms.implicit import Motion, frozen, with_tangent
 
@@ -36,35 +40,63 @@ def _active_bounds(function: Function, box: Box, x: Array) -> tuple[Array, Array
     return at_lower | at_upper, fnp.where(at_lower, box.lower, box.upper)
 
 
-def at_minimum(
-    x: Array, value: Array, success: Array, objective: Function, box: Box | None
-) -> tuple[Array, Array]:
-    """The minimiser and the minimum, as functions of the bounds and of what `objective` captured."""
-    solver = _linear.dense if x.size <= LARGEST_DENSE else _linear.symmetric
+def _optimality(function: Function, box: Box | None, x: Array) -> Array:
+    """Zero at the minimum, with a symmetric Jacobian."""
+    if box is None:
+        return grad(function)(x)
+    is_held, bound = _active_bounds(function, box, x)
+    return fnp.where(is_held, x - bound, grad(function)(fnp.where(is_held, bound, x)))
 
-    def optimality(parameters: Any, point: Array) -> Array:
-        """Zero at the minimum, with a symmetric Jacobian."""
-        function, box = parameters
-        if box is None:
-            return grad(function)(point)
-        is_held, bound = _active_bounds(function, box, point)
-        return fnp.where(is_held, point - bound, grad(function)(fnp.where(is_held, bound, point)))
+
+def _solve_with_hessian(function: Function, box: Box | None, x: Array, b: Array) -> Array:
+    solver = _linear.dense if x.size <= LARGEST_DENSE else _linear.symmetric
+    return solver(functools.partial(_optimality, function, box), x, b)
+
+
+def _one_if_smooth(function: Function, box: Box | None, x: Array) -> Array:
+    """NaN at a kink, where the gradient is not small and Newton's method would go far."""
+    function, box, x = frozen((function, box, x))
+    slope = _optimality(function, box, x)
+
+    def is_near() -> Array:
+        return norm(_solve_with_hessian(function, box, x, slope)) <= 1e-3 + 1e-2 * norm(x)
+
+    is_smooth = lax.cond(norm(slope) <= 1e-4, lambda: fnp.asarray(True), is_near)
+    return fnp.where(is_smooth, 1, np.nan).astype(x.dtype)
+
+
+def at_minimum(
+    x: Array,
+    value: Array,
+    success: Array,
+    objective: Function,
+    box: Box | None,
+    may_be_kink: bool = False,
+) -> tuple[Array, Array]:
+    """The minimiser and the minimum, as functions of the bounds and of what `objective` holds.
+
+    `may_be_kink` is for methods that can succeed without a small gradient.
+    """
+
+    def checked(change: Array, *problem: Any) -> Array:
+        return change * _one_if_smooth(*problem) if may_be_kink else change
 
     def tangent_of_point(point: Array, motion: Motion) -> Array:
-        change = motion.change_of(lambda parameters: optimality(parameters, point))
-        return solver(lambda y: optimality(motion.parameters, y), point, -change)
+        function, box = motion.parameters
+        change = motion.change_of(lambda moved: _optimality(moved[0], moved[1], point))
+        return checked(_solve_with_hessian(function, box, point, -change), function, box, point)
 
     def tangent_of_value(_: Array, motion: Motion) -> Array:
         """The envelope theorem: the free unknowns do not count, so no Hessian is needed."""
-        point = motion.parameters[0]
+        point = motion.parameters[2]
 
         def restricted(parameters: Any) -> Array:
-            _, function, box = parameters
+            function, box, _ = parameters
             if box is None:
                 return function(point)
             return function(fnp.where(*_active_bounds(function, box, point), point))
 
-        return motion.change_of(restricted)
+        return checked(motion.change_of(restricted), *motion.parameters)
 
     x = with_tangent(x, (objective, box), success, tangent_of_point)
-    return x, with_tangent(value, (x, objective, box), success, tangent_of_value)
+    return x, with_tangent(value, (objective, box, x), success, tangent_of_value)

@@ -18,6 +18,7 @@ from funcgrad.scipy.linalg import solve_triangular
 from funcgrad.scipy.optimize import _levenberg
 from funcgrad.scipy.optimize._implicit import at_minimum
 from funcgrad.scipy.optimize._problem import (
+    MOST_UNROLLED,
     Box,
     Problem,
     Residuals,
@@ -218,9 +219,7 @@ def curve_fit(
     found = least_squares(residuals, start, derivative, bounds, method or "lm", **kwargs)
     points = fnp.sum(fnp.broadcast_to(kept, ydata.shape)) * (2 if ydata.dtype.kind == "c" else 1)
     covariance = _covariance(found, None if absolute_sigma else points)
-    estimates = nan_unless(
-        found.success, (found.x, covariance), found.reason
-    )
+    estimates = nan_unless(found.success, (found.x, covariance), found.reason)
     if not full_output:
         return estimates
     return *estimates, {"nfev": found.nfev, "fvec": found.fun}, found.message, found.status
@@ -275,7 +274,7 @@ def _whitened(rows: Array, sigma: Any) -> Array:
 def _covariance(found: OptimizeResult, points: Array | None) -> Array:
     """The inverse of J'J, times the variance of the residuals if `points` gives their number."""
     size = found.jac.shape[1]
-    if size <= _levenberg.MOST_FOR_NORMAL_EQUATIONS:
+    if size <= MOST_UNROLLED:
         inverse, lengths = _inverse_by_sums(list(found.jac.T))
     else:
         padded = fnp.pad(found.jac, [(0, max(size - len(found.jac), 0)), (0, 0)])

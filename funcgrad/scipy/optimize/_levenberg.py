@@ -10,6 +10,7 @@ from funcgrad.core.array import Array
 from funcgrad.scipy._iterative import Function, choose, first_that_holds
 from funcgrad.scipy.linalg import solve_triangular
 from funcgrad.scipy.optimize._problem import (
+    MOST_UNROLLED,
     Box,
     Problem,
     all_finite,
@@ -39,9 +40,6 @@ LOSSES: dict[str, Callable[[Array], Array]] = {
     "cauchy": fnp.log1p,
     "arctan": fnp.arctan,
 }
-# Up to here the normal equations are solved without a library call. Larger problems use QR,
-# which does not square the condition number.
-MOST_FOR_NORMAL_EQUATIONS = 6
 _FIRST_DAMPING = 1e-3
 
 
@@ -132,16 +130,11 @@ class Fit(NamedTuple):
 def _evaluate(
     problem: Problem, x: Array, loss: str, f_scale: Array
 ) -> tuple[Array, _Normal | _Factored]:
-    is_small = x.size <= MOST_FOR_NORMAL_EQUATIONS
-    if is_small and problem.derivative is None:
-        residuals = problem.function(x)
-        basis = fnp.eye(x.size, dtype=x.dtype)
-        columns = [jvp(problem.function, (x,), (direction,))[1] for direction in basis]
-    else:
-        residuals, columns = problem.value_and_columns(x)
+    residuals, columns = problem.value_and_columns(x)
     cost = total_loss(loss, residuals, f_scale)
     weights = 1 if loss == "linear" else loss_weights(loss, residuals, f_scale)
-    if is_small:
+    # The normal equations are quicker, but QR does not square the condition number.
+    if x.size <= MOST_UNROLLED:
         return cost, _Normal.of(residuals * weights, [column * weights for column in columns])
     return cost, _Factored.of(residuals * weights, columns * weights)
 
@@ -162,7 +155,7 @@ def levenberg_marquardt(
     Steps are projected onto the bounds. Each step evaluates the function once and has no branch.
     """
     rounding = epsilon(x0.dtype)
-    least_damping = 4 * rounding if x0.size <= MOST_FOR_NORMAL_EQUATIONS else (4 * rounding) ** 2
+    least_damping = 4 * rounding if x0.size <= MOST_UNROLLED else (4 * rounding) ** 2
 
     def scale_of(model: _Normal | _Factored, earlier: Array) -> Array:
         diagonal = model.diagonal()

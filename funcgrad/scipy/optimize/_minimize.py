@@ -69,7 +69,9 @@ class _Task(NamedTuple):
     def number(self, name: str, default: float) -> Array:
         return fnp.asarray(self.options.get(name, default), self.x0.dtype)
 
-    def limits(self, maxiter: int, maxfev: int = _NO_LIMIT, **defaults: tuple[str, float]) -> Limits:
+    def limits(
+        self, maxiter: int, maxfev: int = _NO_LIMIT, **defaults: tuple[str, float]
+    ) -> Limits:
         """`defaults` gives each tolerance its name among the options and its default."""
         named = (defaults.get(name, ("", 0.0)) for name in ("gtol", "ftol", "xtol"))
         gtol, ftol, xtol = (tolerance(self.options.get(n), d, self.x0.dtype) for n, d in named)
@@ -114,7 +116,9 @@ def _newton(task: _Task) -> Descent:
 
 def _simplex(task: _Task) -> Descent:
     size, given = task.x0.size, task.options.get("initial_simplex")
-    simplex = first_simplex(task.x0, task.box) if given is None else task.number("initial_simplex", 0)
+    simplex = (
+        first_simplex(task.x0, task.box) if given is None else task.number("initial_simplex", 0)
+    )
     if simplex.shape != (size + 1, size):
         raise ShapeError(f"initial_simplex needs the shape {size + 1, size}, not {simplex.shape}.")
     # As in SciPy, a limit on iterations or on calls lifts the default of the other.
@@ -193,7 +197,8 @@ def minimize(
     with observing(callback, "minimize"):
         found = chosen.solve(_Task(problem, space.vector, box, curvature, settings, observe))
     success = found.status == CONVERGED
-    x, value = at_minimum(found.x, found.fun, success, problem.function, box)
+    may_be_kink = chosen.solve in (_simplex, _limited_memory)
+    x, value = at_minimum(found.x, found.fun, success, problem.function, box, may_be_kink)
     result = result_of(
         MESSAGES,
         x=space.unravel(x),
@@ -209,6 +214,8 @@ def minimize(
         result.update(jac=space.unravel(problem.value_and_gradient(x)[1]), njev=found.evaluations)
     if chosen.solve is _bfgs:
         result.hess_inv = found.memory.matrix
+    elif chosen.solve is _limited_memory:
+        result.hess_inv = found.memory
     report(settings.get("disp"), result)
     return result
 

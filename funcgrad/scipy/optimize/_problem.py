@@ -28,6 +28,8 @@ from funcgrad.transforms.vmap import vmap
 
 State = TypeVar("State")
 Choice = TypeVar("Choice")
+# Up to this many unknowns, linear algebra is unrolled and makes no library call.
+MOST_UNROLLED = 6
 FINITE_DIFFERENCES = ("2-point", "3-point", "cs")
 
 
@@ -35,7 +37,10 @@ def _is_scalars(node: Any) -> bool:
     """Whether this is a list or a tuple of scalars, which SciPy reads as a vector."""
     if type(node) not in (list, tuple) or not node:
         return False
-    return all(np.isscalar(item) or getattr(item, "shape", None) == () for item in node)
+    if not all(np.isscalar(item) or getattr(item, "shape", None) == () for item in node):
+        return False
+    # One array would make the real members of a mixed tuple complex.
+    return type(node) is list or len(set(map(fnp.iscomplexobj, node))) == 1
 
 
 def _is_array_like(node: Any) -> bool:
@@ -136,6 +141,11 @@ class Problem(NamedTuple):
         if self.derivative is not None:
             return self.function(x), self.derivative(x).T
         basis = fnp.eye(x.size, dtype=x.dtype)
+        has_loops = any(equation.programs for equation in self.function.program.equations)
+        if x.size <= MOST_UNROLLED and not has_loops:
+            # Each column then fuses with whatever reads it, and the compiler shares the value.
+            columns = [jvp(self.function, (x,), (direction,))[1] for direction in basis]
+            return self.function(x), fnp.stack(columns)
         return vmap(lambda v: jvp(self.function, (x,), (v,)), out_axes=(None, 0))(basis)
 
 

@@ -79,7 +79,12 @@ class History(NamedTuple):
             weight = fnp.where(is_curved, 1 / curvature, 0)
             share = weight * inner(step, vector)
             scale = fnp.where(is_curved & (scale == 0), curvature / inner(change, change), scale)
-            return vector - share * change, weights.at[age].set(weight), shares.at[age].set(share), scale
+            return (
+                vector - share * change,
+                weights.at[age].set(weight),
+                shares.at[age].set(share),
+                scale,
+            )
 
         def forwards(done: Array, vector: Array) -> Array:
             age = count - 1 - done
@@ -90,6 +95,16 @@ class History(NamedTuple):
         start = fnp.where(free, gradient, 0), zeros, zeros, zeros[0]
         vector, weights, shares, scale = lax.fori_loop(0, count, backwards, start)
         return lax.fori_loop(0, count, forwards, vector * fnp.where(scale > 0, scale, 1))
+
+    def matvec(self, vector: Array) -> Array:
+        """With `todense`, what SciPy's users expect of `hess_inv`."""
+        vector = fnp.asarray(vector, self.steps.dtype)
+        return self.times(vector, fnp.ones(vector.shape, bool))
+
+    __matmul__ = matvec
+
+    def todense(self) -> Array:
+        return lax.map(self.matvec, fnp.eye(self.steps.shape[1]))
 
     def updated(self, step: Array, change: Array) -> History:
         slot = self.updates % len(self.steps)
@@ -121,7 +136,9 @@ def quasi_newton(
             direction = fnp.where(leaves, 0, direction)
         is_fresh = estimate.updates == 0
         length = fnp.where(is_fresh, fnp.minimum(1, 1 / norm(direction)), 1)
-        step = line_search(problem, Point(x, state.fun, state.gradient), direction, length, box, wolfe)
+        step = line_search(
+            problem, Point(x, state.fun, state.gradient), direction, length, box, wolfe
+        )
         point = step.point
         estimate = estimate.updated(point.x - x, point.gradient - state.gradient)
         counts = state.iterations + 1, state.evaluations + step.trials

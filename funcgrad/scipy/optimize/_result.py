@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from funcgrad.core import tree
-from funcgrad.core.errors import ConcretizationTypeError
+from funcgrad.core.array import Concrete
 from funcgrad.core.tracer import Tracer
 
 Messages = Mapping[int, str]
@@ -18,6 +19,21 @@ _TEXTS = ("message", "flag")
 
 class OptimizeWarning(UserWarning):
     """A result is less than was asked for."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _PendingMessage:
+    """The message of a traced status. Returned from a transform, it turns into text."""
+
+    messages: tuple[tuple[int, str], ...]
+    status: Any
+
+
+def _looked_up(messages: tuple[tuple[int, str], ...], status: Any) -> Any:
+    if not isinstance(status, Concrete | np.ndarray | np.integer | int):
+        return _PendingMessage(messages, status)
+    texts = np.vectorize(dict(messages).get, otypes=[object])(np.asarray(status))
+    return texts if texts.ndim else texts.item()
 
 
 class OptimizeResult(dict[str, Any]):
@@ -41,15 +57,7 @@ class OptimizeResult(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name not in _TEXTS or not self._messages:
             raise KeyError(name)
-        status = self["status"]
-        if isinstance(status, Tracer):
-            raise ConcretizationTypeError(
-                "The message of a traced result is not known yet.",
-                fix="Return the result or its status from the transformed function, and read it "
-                "there.",
-            )
-        texts = np.vectorize(dict(self._messages).get, otypes=[object])(np.asarray(status))
-        return texts if texts.ndim else texts.item()
+        return _looked_up(self._messages, self["status"])
 
     def reason(self) -> str:
         """The messages of the members that failed."""
@@ -91,3 +99,8 @@ def _unflatten(static: Any, values: Iterable[Any]) -> OptimizeResult:
 
 
 tree.register_pytree_node(OptimizeResult, _flatten, _unflatten)
+tree.register_pytree_node(
+    _PendingMessage,
+    lambda pending: ([pending.status], pending.messages),
+    lambda messages, children: _looked_up(messages, *children),
+)

@@ -72,8 +72,11 @@ def _elementwise(function: Function, x: Array, extra: tuple[Any, ...], name: str
     return traced(value, x, name)
 
 
-def _divided_by_slope(function: Function, x: Array, change: Array) -> Array:
-    return change / methods.slope_of(function)(x)
+def _divided_by_slope(function: Function, x: Array, change: Array, limits: methods.Limits) -> Array:
+    """NaN where the sign changes by a jump, which a Newton step beyond the tolerance reveals."""
+    slope, allowed = methods.slope_of(function)(x), 10 * limits.width(x)
+    is_root = abs(function(x) / slope) <= allowed + epsilon(x.dtype) ** 0.5 * (1 + abs(x))
+    return change / (slope * fnp.where(is_root, 1, fnp.nan).astype(x.dtype))
 
 
 def root_scalar(
@@ -125,7 +128,7 @@ def root_scalar(
         operands = function, slope, bend, x0, second, limits
         found = run(methods.open_root, *operands, halley=method == "halley")
     success = found.status == methods.CONVERGED
-    x = at_root(found.best.x, success, function, _divided_by_slope)
+    x = at_root(found.best.x, success, function, _divided_by_slope, limits)
     return result_of(
         methods.MESSAGES,
         root=x,
@@ -234,7 +237,10 @@ def fixed_point(
             )
         return found.vector.astype(x.dtype)
 
-    function, relative = traced(image, space.vector, "fixed_point"), tolerance(xtol, 1e-8, space.dtype)
+    function, relative = (
+        traced(image, space.vector, "fixed_point"),
+        tolerance(xtol, 1e-8, space.dtype),
+    )
     limits = methods.Limits(0 * relative, relative, as_count(maxiter, 500))
     found = run(methods.steffensen, function, space.vector, limits, accelerate=accelerate)
     success, residual = found.status == methods.CONVERGED, Partial(_displacement, function)
@@ -266,7 +272,9 @@ def minimize_scalar(
 ) -> OptimizeResult:
     """A local minimum of `fun(x, *args)` by Brent's method, with SciPy's arguments and result."""
     names = {"brent": False, "golden": False, "bounded": True}
-    bounded = bounds is not None if method is None else method_named(names, method, "minimize_scalar")
+    bounded = (
+        bounds is not None if method is None else method_named(names, method, "minimize_scalar")
+    )
     if bounded != (bounds is not None):
         raise ArgumentError('minimize_scalar: bounds and method="bounded" go together.')
     name = "xatol" if bounded else "xtol"
@@ -280,14 +288,18 @@ def minimize_scalar(
     function = traced(
         lambda x: objective_value(fun(x, *extra)).astype(dtype), points[0], "minimize_scalar"
     )
-    absolute = tolerance(settings.get("xatol"), 1e-5, dtype) / 3 if bounded else fnp.asarray(1e-11, dtype)
+    absolute = (
+        tolerance(settings.get("xatol"), 1e-5, dtype) / 3 if bounded else fnp.asarray(1e-11, dtype)
+    )
     relative = tolerance(settings.get("xtol"), _OPEN_XTOL, dtype) + 2 * epsilon(dtype)
     limits = methods.Limits(absolute, relative, as_count(settings.get("maxiter"), 500))
     found = run(methods.scalar_minimum, function, points, limits, bounded=bounded)
     success = found.status == methods.CONVERGED
     box = Box(points[0][None], points[1][None]) if bounded else None
     objective = Partial(_of_only_element, function)
-    x, value = at_minimum(found.best.x[None], found.best.value, success, objective, box)
+    x, value = at_minimum(
+        found.best.x[None], found.best.value, success, objective, box, may_be_kink=True
+    )
     failure = fnp.where(found.status == methods.EXHAUSTED, _descent.EXHAUSTED, _descent.NOT_FINITE)
     result = result_of(
         _descent.MESSAGES | {_descent.NOT_FINITE: "No bracket with a finite minimum was found."},

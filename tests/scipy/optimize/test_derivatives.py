@@ -55,10 +55,10 @@ SOLVERS = {
 @pytest.mark.parametrize("name", SOLVERS)
 def test_both_modes_to_second_order_with_a_member_that_fails(name):
     f, a = SOLVERS[name], np.array([8.0, np.nan, 2.0])
-    modes = [fg.grad(f), fg.jacfwd(f), fg.hessian(f), fg.grad(fg.grad(f))]
-    found = [fg.vmap(mode)(a) for mode in modes]
+    reverse = fg.vmap(fg.value_and_grad(fg.grad(f)))(a)
+    forward = fg.jvp(fg.vmap(fg.jacfwd(f)), (a,), (np.ones(3),))
     first, second = a ** (-2 / 3) / 3, -2 / 9 * a ** (-5 / 3)
-    np.testing.assert_allclose(found, [first, first, second, second], rtol=1e-7)
+    np.testing.assert_allclose([reverse, forward], [[first, second]] * 2, rtol=1e-7)
 
 
 def test_jit_and_jet_through_a_solver():
@@ -73,6 +73,20 @@ def test_a_solve_that_ran_out_of_steps_has_nan_derivatives(mode):
 
     assert np.isfinite(unfinished(8.0))
     assert np.isnan(mode(unfinished)(8.0))
+
+
+@pytest.mark.parametrize(
+    "solution",
+    [
+        lambda a: so.minimize_scalar(lambda x: abs(x - a) + x**2 / 4).fun,
+        lambda a: so.minimize(lambda x: abs(x - a) + x**2 / 4, 0.5, method="Nelder-Mead").x[0],
+        lambda a: so.brentq(lambda x: x + 9 * fnp.sign(x - a), 0, np.pi),
+    ],
+)
+def test_a_solution_at_a_kink_or_a_jump_has_nan_derivatives(solution):
+    value, slope = fg.value_and_grad(solution)(1.1)
+    assert np.isfinite(value)
+    assert np.isnan(slope)
 
 
 def test_failed_members_that_where_discards_leave_a_shared_gradient_clean(run):

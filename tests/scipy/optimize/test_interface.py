@@ -60,7 +60,7 @@ SCRIPTS = {
         m.minimize(lambda x: (x @ x - x[0], 2 * x - np.array([1, 0])), [3, 3], jac=True).x
     ),
     "bounds": lambda m: fields(
-        m.minimize(rosen, [2, 0], bounds=[(1.5, None), (None, 9)], tol=1e-12), "x", "fun"
+        m.minimize(rosen, [2, 0], bounds=[(1.5, None), (None, 9)]), "x", "fun"
     ),
     "hessian": lambda m: (
         m.minimize(
@@ -160,6 +160,18 @@ def test_a_batched_result_has_a_message_for_each_member():
     found = pickle.loads(pickle.dumps(solve(np.array([-4.0, np.nan]))))
     assert found.success.tolist() == [True, False]
     assert ["converged" in found.message[0], "NaN" in found["message"][1]] == [True, True]
+
+
+def test_a_message_can_be_returned_from_a_transform():
+    fit = fg.vmap(lambda y: so.curve_fit(lambda x, a: a * x, X, y, full_output=True)[3])
+    good, bad = fg.jit(fit)(np.stack([Y, Y * np.nan]))
+    assert "satisfied" in good
+    assert "NaN" in bad
+
+
+def test_the_limited_memory_inverse_hessian():
+    found = so.minimize(lambda x: 2 * x @ x, [3.0], method="L-BFGS-B")
+    np.testing.assert_allclose(found.hess_inv.todense(), [[0.25]])
 
 
 def test_trees_complex_numbers_and_single_precision():
