@@ -18,7 +18,6 @@ from funcgrad.scipy.linalg import solve_triangular
 from funcgrad.scipy.optimize import _levenberg
 from funcgrad.scipy.optimize._implicit import at_minimum
 from funcgrad.scipy.optimize._problem import (
-    MOST_UNROLLED,
     Box,
     Problem,
     Residuals,
@@ -274,12 +273,9 @@ def _whitened(rows: Array, sigma: Any) -> Array:
 def _covariance(found: OptimizeResult, points: Array | None) -> Array:
     """The inverse of J'J, times the variance of the residuals if `points` gives their number."""
     size = found.jac.shape[1]
-    if size <= MOST_UNROLLED:
-        inverse, lengths = _inverse_by_sums(list(found.jac.T))
-    else:
-        padded = fnp.pad(found.jac, [(0, max(size - len(found.jac), 0)), (0, 0)])
-        root = solve_triangular(fnp.linalg.qr(padded, mode="r"), fnp.eye(size, dtype=padded.dtype))
-        inverse, lengths = root @ root.T, fnp.sum(padded**2, 0)
+    factor = _levenberg.triangular_factor(found.jac.T, size)
+    root = solve_triangular(factor, fnp.eye(size, dtype=factor.dtype))
+    inverse, lengths = root @ root.T, fnp.sum(factor**2, 0)
     # How many times the other parameters inflate the variance of each; rounding limits it.
     inflation = fnp.diagonal(inverse) * lengths
     is_known = ((inflation > 0) & (inflation < (100 * epsilon(inverse.dtype)) ** -2)).all()
@@ -289,20 +285,3 @@ def _covariance(found: OptimizeResult, points: Array | None) -> Array:
     if isinstance(is_known, Concrete) and found.success and not is_known:
         warn("Covariance of the parameters could not be estimated", OptimizeWarning)
     return fnp.where(is_known, inverse, np.inf)
-
-
-def _inverse_by_sums(columns: list[Array]) -> tuple[Array, Array]:
-    """Modified Gram-Schmidt, which needs no library call: (J'J)^-1, and the diagonal of J'J."""
-    lengths = fnp.array([fnp.sum(column**2) for column in columns])
-    recipes = list(fnp.eye(len(columns), dtype=lengths.dtype))
-    inverse = fnp.zeros((len(columns),) * 2, lengths.dtype)
-    for i in range(len(columns)):
-        square = fnp.sum(columns[i] ** 2)
-        inverse += fnp.outer(recipes[i], recipes[i]) / square
-        for j in range(i + 1, len(columns)):
-            share = fnp.sum(columns[i] * columns[j]) / square
-            columns[j], recipes[j] = (
-                columns[j] - share * columns[i],
-                recipes[j] - share * recipes[i],
-            )
-    return inverse, lengths

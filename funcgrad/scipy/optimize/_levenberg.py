@@ -62,63 +62,58 @@ def loss_weights(loss: str, residuals: Array, f_scale: Array) -> Array:
     return fnp.sqrt(jvp(LOSSES[loss], (squares,), (fnp.ones_like(squares),))[1])
 
 
-class _Normal(NamedTuple):
-    """The Gauss-Newton model as J'r and J'J. Its size does not depend on the number of data."""
+def triangular_factor(rows: Array, count: int) -> Array:
+    """The first `count` rows of R in the QR factorisation of `rows.T`.
 
-    gradient: Array
-    matrix: Array
-
-    @staticmethod
-    def of(residuals: Array, columns: list[Array]) -> _Normal:
-        # Separate sums share one pass over the data, and the Jacobian is never stored.
-        size = range(len(columns))
-        sums = {(i, j): inner(columns[i], columns[j]) for i in size for j in size if j <= i}
-        matrix = fnp.array([[sums[max(i, j), min(i, j)] for j in size] for i in size])
-        return _Normal(fnp.array([inner(column, residuals) for column in columns]), matrix)
-
-    def diagonal(self) -> Array:
-        return fnp.diagonal(self.matrix)
-
-    def curvature(self, step: Array) -> Array:
-        return fnp.sum(self.matrix * step * step[:, None])
-
-    def step(self, free: Array, damping: Array) -> Array:
-        system = fnp.where(free & free[:, None], self.matrix, 0) + fnp.diag(damping)
-        # Scaled to a unit diagonal, so that pivoting does not depend on the units.
-        unit = 1 / fnp.sqrt(fnp.diagonal(system))
-        scaled = system * unit * unit[:, None]
-        return unit * fnp.linalg.solve(scaled, fnp.where(free, -self.gradient, 0) * unit)
+    The normal equations would be quicker, but they square the condition number. Small problems use
+    modified Gram-Schmidt, which is as accurate for least squares (Björck, 1967) and calls no library.
+    """
+    if count > MOST_UNROLLED:
+        padded = fnp.pad(rows, [(0, 0), (0, max(count - rows.shape[1], 0))])
+        return fnp.linalg.qr(padded.T, mode="r")[:count]
+    vectors, factor = list(rows), []
+    for i in range(count):
+        products = [inner(vectors[i], other) for other in vectors[i:]]
+        inverse = fnp.where(products[0] == 0, 0, 1 / products[0])
+        for j in range(i + 1, len(vectors)):
+            vectors[j] = vectors[j] - (products[j - i] * inverse) * vectors[i]
+        factor.append(fnp.pad(fnp.array(products), (i, 0)) * fnp.sqrt(inverse))
+    return fnp.stack(factor)
 
 
-class _Factored(NamedTuple):
-    """The Gauss-Newton model as the triangular factor R of J, and Q'r."""
+class _Model(NamedTuple):
+    """The cost near a point as |R step + Q'r|^2 / 2. Its size does not depend on that of the data."""
 
-    gradient: Array
     factor: Array
     projected: Array
 
     @staticmethod
-    def of(residuals: Array, columns: Array) -> _Factored:
-        both = fnp.linalg.qr(fnp.concatenate([columns, residuals[None]]).T, mode="r")
-        return _Factored(columns @ residuals, both[:, :-1], both[:, -1])
+    def of(rows: Array) -> _Model:
+        """From the columns of the Jacobian and then the residuals."""
+        both = triangular_factor(rows, len(rows) - 1)
+        return _Model(both[:, :-1], both[:, -1])
+
+    def gradient(self) -> Array:
+        return fnp.sum(self.factor * self.projected[:, None], 0)
 
     def diagonal(self) -> Array:
         return fnp.sum(self.factor**2, 0)
 
-    def curvature(self, step: Array) -> Array:
-        return fnp.sum((self.factor @ step) ** 2)
+    def decrease(self, step: Array) -> Array:
+        image = fnp.sum(self.factor * step, 1)
+        return -inner(image, self.projected + image / 2)
 
     def step(self, free: Array, damping: Array) -> Array:
-        top = fnp.concatenate([fnp.where(free, self.factor, 0), -self.projected[:, None]], 1)
-        bottom = fnp.pad(fnp.diag(fnp.sqrt(damping)), [(0, 0), (0, 1)])
-        both = fnp.linalg.qr(fnp.concatenate([top, bottom]), mode="r")[: free.size]
-        return fnp.where(free, solve_triangular(both[:, :-1], both[:, -1]), 0)
+        columns = fnp.concatenate([fnp.where(free, self.factor, 0), fnp.diag(fnp.sqrt(damping))]).T
+        target = fnp.pad(-self.projected, (0, len(free)))
+        damped = _Model.of(fnp.concatenate([columns, target[None]]))
+        return fnp.where(free, solve_triangular(*damped), 0)
 
 
 class Fit(NamedTuple):
     x: Array
     cost: Array
-    model: _Normal | _Factored
+    model: _Model
     # The squared scale of each unknown, the damping relative to it, and its next rise.
     scale: Array
     damping: Array
@@ -127,16 +122,11 @@ class Fit(NamedTuple):
     status: Array
 
 
-def _evaluate(
-    problem: Problem, x: Array, loss: str, f_scale: Array
-) -> tuple[Array, _Normal | _Factored]:
+def _evaluate(problem: Problem, x: Array, loss: str, f_scale: Array) -> tuple[Array, _Model]:
     residuals, columns = problem.value_and_columns(x)
-    cost = total_loss(loss, residuals, f_scale)
     weights = 1 if loss == "linear" else loss_weights(loss, residuals, f_scale)
-    # The normal equations are quicker, but QR does not square the condition number.
-    if x.size <= MOST_UNROLLED:
-        return cost, _Normal.of(residuals * weights, [column * weights for column in columns])
-    return cost, _Factored.of(residuals * weights, columns * weights)
+    rows = fnp.concatenate([columns, residuals[None]]) * weights
+    return total_loss(loss, residuals, f_scale), _Model.of(rows)
 
 
 def levenberg_marquardt(
@@ -155,65 +145,57 @@ def levenberg_marquardt(
     Steps are projected onto the bounds. Each step evaluates the function once and has no branch.
     """
     rounding = epsilon(x0.dtype)
-    least_damping = 4 * rounding if x0.size <= MOST_UNROLLED else (4 * rounding) ** 2
+    least_damping = (4 * rounding) ** 2
+    ftol, xtol = fnp.maximum(limits.ftol, 8 * rounding), fnp.maximum(limits.xtol, rounding)
 
-    def scale_of(model: _Normal | _Factored, earlier: Array) -> Array:
+    def scale_of(model: _Model, earlier: Array) -> Array:
         diagonal = model.diagonal()
         if x_scale is not None:
             diagonal = fnp.max(diagonal * x_scale**2) / x_scale**2
         return fnp.maximum(earlier, diagonal)
 
-    def is_usable(cost: Array, model: _Normal | _Factored) -> Array:
-        return all_finite(cost, model.gradient, model.diagonal())
-
-    def is_stationary(x: Array, cost: Array, model: _Normal | _Factored) -> Array:
-        """Whether the residual is orthogonal to each free column, whatever the units."""
-        slopes = fnp.where(free_unknowns(box, x, model.gradient), abs(model.gradient), 0)
-        return (slopes <= limits.gtol * fnp.sqrt(2 * cost) * fnp.sqrt(model.diagonal())).all()
-
     def advance(fit: Fit) -> Fit:
-        x, model = fit.x, fit.model
-        free, scale = free_unknowns(box, x, model.gradient), fnp.where(fit.scale > 0, fit.scale, 1)
+        x, model, has_failed = fit.x, fit.model, fit.rise > 2
+        free = free_unknowns(box, x, model.gradient())
+        scale = fnp.where(fit.scale > 0, fit.scale, 1)
         step = model.step(free, fit.damping * scale)
         trial = clipped(box, x + step)
         cost, following = _evaluate(problem, trial, loss, f_scale)
-        predicted = -inner(model.gradient, trial - x) - model.curvature(trial - x) / 2
+        predicted = model.decrease(step if box is None else trial - x)
         ratio = (fit.cost - cost) / predicted
-        usable = is_usable(cost, following)
+        usable = all_finite(cost, *following)
         accepted = usable & (predicted > 0) & (ratio > 1e-4)
 
-        # A damped step may be short far from the minimum, so an undamped one judges convergence.
-        diagonal = model.diagonal()
-        undamped = model.step(free, least_damping * fnp.where(diagonal > 0, diagonal, 1))
-        promised = -inner(model.gradient, undamped) / 2
-        squared_xtol = fnp.maximum(limits.xtol, rounding) ** 2
-        shortest = squared_xtol * (inner(fit.scale, x**2) + squared_xtol * floor)
-        is_near = accepted & (inner(scale, undamped**2) <= shortest)
-        is_stuck = ~accepted & ~(inner(scale, step**2) > shortest) & (fit.rise > 2)
-
-        x, cost, model = choose(accepted, (trial, cost, following), (x, fit.cost, model))
+        # Damping alone can make a step short or of little use. That shows convergence only if a
+        # longer step has just failed; otherwise the undamped step decides.
+        undamped = model.step(free, least_damping * scale)
+        promised = abs(model.decrease(undamped))
+        is_slight = abs(model.decrease(step)) <= ftol * fit.cost
+        shortest = xtol**2 * (inner(fit.scale, x**2) + xtol**2 * floor)
+        is_short = ~(inner(scale, step**2) > shortest)
+        is_stuck = has_failed & (is_slight | is_short)
         status = first_that_holds(
-            (is_stationary(x, cost, model), GTOL),
-            (usable & (abs(promised) <= limits.ftol * fit.cost), FTOL),
+            (promised <= limits.gtol**2 * fit.cost, GTOL),
             (is_stuck & ~usable, NOT_FINITE),
-            (is_near | is_stuck, XTOL),
+            (usable & ((promised <= ftol * fit.cost) | (is_stuck & is_slight)), FTOL),
+            (is_stuck | (usable & (inner(scale, undamped**2) <= shortest)), XTOL),
             (fit.evaluations + 1 >= limits.max_nfev, EXHAUSTED),
         )
+
+        is_timid = usable & (is_slight | is_short) & (fit.damping > least_damping)
         change = fnp.where(accepted, fnp.maximum(0.1, 1 - (2 * ratio - 1) ** 3), fit.rise)
-        damping = fnp.maximum(fit.damping * change, least_damping)
-        rise = fnp.where(accepted, 2, 2 * fit.rise)
+        damping = fnp.maximum(fit.damping * fnp.where(is_timid, 0.01, change), least_damping)
+        rise = fnp.where(accepted | is_timid, 2, 2 * fit.rise)
+        x, cost, model = choose(accepted, (trial, cost, following), (x, fit.cost, model))
         scale = scale_of(model, fit.scale)
         return Fit(x, cost, model, scale, damping, rise, fit.evaluations + 1, status)
 
     x0 = starting_point(box, x0)
     cost, model = _evaluate(problem, x0, loss, f_scale)
     scale = scale_of(model, fnp.zeros_like(x0))
+    # Without a floor, a degenerate minimum at zero would be approached for ever.
     floor = inner(scale, x0**2)
-    status = first_that_holds(
-        (~(is_usable(cost, model) & all_finite(x0)), NOT_FINITE),
-        (is_stationary(x0, cost, model), GTOL),
-    )
+    status = first_that_holds((~all_finite(x0, cost, *model), NOT_FINITE))
     damping, rise = fnp.asarray(_FIRST_DAMPING, x0.dtype), fnp.asarray(2, x0.dtype)
-    return iterate(
-        advance, Fit(x0, cost, model, scale, damping, rise, fnp.asarray(1), status), observe
-    )
+    start = Fit(x0, cost, model, scale, damping, rise, fnp.asarray(1), status)
+    return iterate(advance, start, observe)

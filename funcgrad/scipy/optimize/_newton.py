@@ -52,8 +52,7 @@ class _Tests:
         self.limits = limits
         residual = problem.function(x0)
         self.small_residual = fnp.maximum(limits.fatol, limits.ftol * fnp.max(abs(residual)))
-        # Without a floor, a multiple root at zero would be approached for ever.
-        self.floor = limits.xtol * norm(x0)
+        self.first_size = norm(x0)
         status = first_that_holds(
             (~all_finite(x0, residual), NOT_FINITE), (self.vanishes(residual), CONVERGED)
         )
@@ -64,9 +63,14 @@ class _Tests:
 
     def is_last(self, x: Array, step: Array) -> Array:
         """Whether a full Newton step is within the tolerance."""
-        scale = fnp.maximum(norm(x), self.floor)
+        # Without a floor, a multiple root at zero would be approached for ever.
+        scale = fnp.maximum(norm(x), self.limits.xtol * self.first_size)
         relative = fnp.maximum(self.limits.xtol, 4 * epsilon(x.dtype))
         return norm(step) <= relative * scale + self.limits.xatol
+
+    def is_noise(self, step: Array) -> Array:
+        """Whether a Newton step that fails to help is only rounding, as near a root at zero."""
+        return norm(step) <= epsilon(step.dtype) ** 0.75 * self.first_size
 
     def judged(self, search: Search, converged: Array, *failures: tuple[Array, int]) -> Search:
         out_of_calls = search.evaluations >= self.limits.maxfev
@@ -109,6 +113,7 @@ def line_search_newton(
         unexplained = norm(image + search.residual) / size
         is_descent = unexplained < 0.99
         is_last = (unexplained < 0.1) & tests.is_last(x, step)
+        is_noise = (unexplained < 0.1) & tests.is_noise(step)
 
         def is_acceptable(fraction: Array, residual: Array) -> Array:
             decreases = norm(residual) < (1 - _SUFFICIENT_DECREASE * fraction) * size
@@ -128,7 +133,7 @@ def line_search_newton(
         point = choose(moved, (x + fraction * step, residual), (x, search.residual))
         return tests.judged(
             Search(point[0], point[1], search.iterations + 1, evaluations, search.status),
-            is_last & moved & (fraction == 1),
+            fnp.where(moved, is_last & (fraction == 1), is_noise & all_finite(residual)),
             (~is_descent, SINGULAR),
             (~moved & ~all_finite(residual), NOT_FINITE),
             (~moved, STALLED),
@@ -188,7 +193,7 @@ def dogleg_newton(
         counts = search.iterations + 1, search.evaluations + 1
         return tests.judged(
             Search(point[0], point[1], *counts, search.status, region),
-            is_last,
+            is_last | (is_stuck & is_regular & tests.is_noise(newton) & all_finite(residual)),
             (is_stuck & ~is_regular, SINGULAR),
             (is_stuck & ~all_finite(residual), NOT_FINITE),
             (is_stuck, STALLED),

@@ -51,7 +51,9 @@ def _sample(function: Function, x: Array) -> Sample:
     return Sample(x, function(x))
 
 
-def bracketed_root(function: Function, a: Array, b: Array, limits: Limits, *, bisect: bool) -> Search:
+def bracketed_root(
+    function: Function, a: Array, b: Array, limits: Limits, *, bisect: bool
+) -> Search:
     """Inverse quadratic interpolation where it is safe, else bisection (Chandrupatla, 1997)."""
     left, right = _sample(function, a), _sample(function, b)
     height = fnp.maximum(abs(left.value), abs(right.value))
@@ -89,7 +91,9 @@ def _interpolated(new: Sample, across: Sample, old: Sample) -> Array:
     (x1, f1), (x2, f2), (x3, f3) = new, across, old
     position, level = (x1 - x2) / (x3 - x2), (f1 - f2) / (f3 - f2)
     is_monotonic = (level**2 < position) & ((1 - level) ** 2 < 1 - position)
-    share = f1 / (f1 - f2) * f3 / (f3 - f2) - (x3 - x1) / (x2 - x1) * f1 / (f3 - f1) * f2 / (f2 - f3)
+    share = f1 / (f1 - f2) * f3 / (f3 - f2) - (x3 - x1) / (x2 - x1) * f1 / (f3 - f1) * f2 / (
+        f2 - f3
+    )
     return fnp.where(is_monotonic, share, 0.5)
 
 
@@ -136,7 +140,9 @@ def open_root(
 
     earlier = _sample(function, x0)
     first = earlier if x1 is None else _sample(function, x1)
-    status = first_that_holds((first.value == 0, CONVERGED), (~fnp.isfinite(first.value), NOT_FINITE))
+    status = first_that_holds(
+        (first.value == 0, CONVERGED), (~fnp.isfinite(first.value), NOT_FINITE)
+    )
     start = Search(first, fnp.zeros(x0.shape, int), status, (earlier,))
     return lax.while_loop(lambda search: (search.status == RUNNING).any(), advance, start)
 
@@ -188,7 +194,9 @@ def downhill_bracket(function: Function, a: Array, b: Array) -> tuple[Array, Arr
     return behind.x, middle.x, fnp.where(ahead.value > middle.value, ahead.x, np.nan)
 
 
-def brent_minimum(function: Function, a: Array, x0: Array | None, b: Array, limits: Limits) -> Search:
+def brent_minimum(
+    function: Function, a: Array, x0: Array | None, b: Array, limits: Limits
+) -> Search:
     """Parabolic interpolation guarded by golden sections (Brent, 1973), between `a` and `b`."""
 
     def judged(best: Sample, iterations: Array, *memory: Sample | Array) -> Search:
@@ -222,7 +230,9 @@ def brent_minimum(function: Function, a: Array, x0: Array | None, b: Array, limi
 
     low, high, zero = fnp.minimum(a, b), fnp.maximum(a, b), fnp.zeros_like(a)
     first = _sample(function, low + _GOLDEN_SHARE * (high - low) if x0 is None else x0)
-    return iterate(advance, judged(first, fnp.asarray(0), low, high, first, first, zero, zero), None)
+    return iterate(
+        advance, judged(first, fnp.asarray(0), low, high, first, first, zero, zero), None
+    )
 
 
 def scalar_minimum(

@@ -43,7 +43,9 @@ def nelder_mead(
         points, values = points[order], values[order]
         is_small = (abs(points - points[0]) <= limits.xtol).all()
         gradient = fnp.zeros_like(points[0])
-        state = Descent(points[0], values[0], gradient, iterations, evaluations, iterations, (points, values))
+        state = Descent(
+            points[0], values[0], gradient, iterations, evaluations, iterations, (points, values)
+        )
         return judged(
             state,
             limits,

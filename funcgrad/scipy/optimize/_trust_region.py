@@ -55,9 +55,13 @@ def _steihaug(hessian_times: Function, gradient: Array, radius: Array) -> _Inner
         return _Inner(step + length * direction, following, turned, state.count + 1, is_at_edge)
 
     def goes_on(state: _Inner) -> Array:
-        return ~state.is_at_edge & (norm(state.residual) > enough) & (state.count < 10 * gradient.size)
+        return (
+            ~state.is_at_edge & (norm(state.residual) > enough) & (state.count < 10 * gradient.size)
+        )
 
-    start = _Inner(fnp.zeros_like(gradient), gradient, -gradient, fnp.asarray(0), fnp.asarray(False))
+    start = _Inner(
+        fnp.zeros_like(gradient), gradient, -gradient, fnp.asarray(0), fnp.asarray(False)
+    )
     return lax.while_loop(goes_on, advance, start)
 
 

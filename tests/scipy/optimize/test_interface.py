@@ -169,6 +169,20 @@ def test_a_message_can_be_returned_from_a_transform():
     assert "NaN" in bad
 
 
+@pytest.mark.parametrize("degree", [3, 4])
+def test_an_ill_conditioned_fit_does_not_stop_early(degree):
+    found = so.least_squares(lambda p: fnp.polyval(p, X + 400) - Y, np.ones(degree + 1))
+    assert found.success
+    np.testing.assert_allclose(2 * found.cost, np.polyfit(X, Y, degree, full=True)[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["hybr", "newton"])
+def test_a_root_at_zero_is_found_despite_rounding(method):
+    found = so.root(lambda x: fnp.exp(x) - 1 - x / 2, 0.3, method=method)
+    assert found.success
+    assert abs(found.x) < 1e-15
+
+
 def test_the_limited_memory_inverse_hessian():
     found = so.minimize(lambda x: 2 * x @ x, [3.0], method="L-BFGS-B")
     np.testing.assert_allclose(found.hess_inv.todense(), [[0.25]])
