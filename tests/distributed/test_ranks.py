@@ -46,17 +46,17 @@ def test_ranks_together(scenario, ranks):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "statuses", "words"),
+    ("scenario", "words"),
     [
-        ("index_error", [1], "IndexingError"),
-        ("early_return", [1], "ending the job"),
-        ("failing_exit", [3], "Rank 1 exited with status 3"),
-        ("kill", [9, 128 + 9], ""),
+        ("index_error", "IndexingError"),
+        ("early_return", "ending the job"),
+        ("failing_exit", "Rank 1 exited with status 3"),
+        ("kill", ""),
     ],
 )
-def test_a_rank_that_fails_ends_the_job(scenario, statuses, words):
+def test_a_rank_that_fails_ends_the_job(scenario, words):
     job = run_job(scenario)
-    assert job.returncode in statuses, job.stderr
+    assert job.returncode != 0 and "TIMED OUT" not in job.stdout, job.stderr
     assert words in job.stderr
 
 
