@@ -15,7 +15,13 @@ WORKLOADS = {
     for name, (_, build) in runpy.run_path(str(FOLDER / suite))["WORKLOADS"].items()
 }
 # Their code holds the sizes of their data.
-FIXED_SIZES = ("burgers_adjoint", "lennard_jones_forces", "ode_rk4_grad", "spring_mesh_grad")
+FIXED_SIZES = (
+    "burgers_adjoint",
+    "lennard_jones_forces",
+    "masked_forward_substitution",
+    "ode_rk4_grad",
+    "spring_mesh_grad",
+)
 MOST_STEPS = 3
 
 
