@@ -12,7 +12,7 @@ from matplotlib import pyplot
 import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad import diffeq, lax, random
-from funcgrad.scipy.optimize import minimize
+from funcgrad.scipy.optimize import least_squares
 
 NAMES = ["prey birth", "predation", "predator death", "predator growth"]
 TRUTH, GUESS = np.array([1.5, 1.0, 3.0, 1.0]), np.array([1.3, 1.2, 2.7, 0.8])
@@ -25,7 +25,9 @@ def populations(rates, times=TIMES):
         prey, predators = state
         return [prey * (rates[0] - rates[1] * predators), predators * (rates[3] * prey - rates[2])]
 
-    return diffeq.solve_ivp(change, (0, 8), [1.0, 1.0], "Tsit5", times, rtol=1e-6, atol=1e-8).y
+    # With a limit on the steps, a wild proposal gives NaN at once and is rejected.
+    options = {"rtol": 1e-6, "atol": 1e-8, "max_steps": 2000}
+    return diffeq.solve_ivp(change, (0, 8), [1.0, 1.0], "Tsit5", times, **options).y
 
 
 def sample(energy, key, count):
@@ -57,10 +59,13 @@ def main(draws=5000):
     noise = NOISE * np.random.default_rng(1).normal(size=(2, len(TIMES)))
     counts = populations(TRUTH) * np.exp(noise)
 
-    def energy(log_rates):
-        return fnp.sum(fnp.log(populations(fnp.exp(log_rates)) / counts) ** 2) / (2 * NOISE**2)
+    def residuals(log_rates):
+        return fnp.log(populations(fnp.exp(log_rates)) / counts).ravel() / NOISE
 
-    best = minimize(energy, np.log(GUESS), method="BFGS").x
+    def energy(log_rates):
+        return fnp.sum(residuals(log_rates) ** 2) / 2
+
+    best = least_squares(residuals, np.log(GUESS)).x
     covariance = fnp.linalg.inv(fg.jit(fg.hessian(energy))(best))
     # In these coordinates the posterior is nearly round, so that one length of leap suits all.
     root = fnp.linalg.cholesky(covariance)

@@ -83,8 +83,8 @@ def advection(
     """velocity . grad u, with differences from the side that the flow comes from.
 
     Args:
-        velocity: One component for each axis: a number, a field or a function of the coordinates.
-            In one dimension, the component alone will do.
+        velocity: One number or field for each axis, or a function of the coordinates that returns
+            them. In one dimension, the component alone will do.
         scheme: "upwind", of first order, or "weno5", of fifth order where `u` is smooth.
     """
     u = as_field(u, grid)
@@ -103,6 +103,8 @@ def advection(
 
 
 def _components(velocity: Any, grid: Grid) -> list[Any]:
+    if callable(velocity):
+        velocity = velocity(*grid.coordinates)
     shape = (len(velocity),) if isinstance(velocity, list | tuple) else fnp.shape(velocity)
     if grid.ndim == 1 and shape[:1] != (1,):
         return [velocity]

@@ -81,7 +81,10 @@ class Extrapolate(Condition):
 
 
 Conditions: TypeAlias = Condition | Mapping[str, Condition] | list[Any] | tuple[Any, ...] | None
-_EXAMPLE = 'Write bc=Dirichlet(0) for all sides, or bc={"x-": Dirichlet(0), "x+": Neumann(0), ...}.'
+_EXAMPLE = (
+    'Write bc=Dirichlet(0) for all sides, or bc={"x-": Dirichlet(0), "x+": Neumann(0), ...}.'
+    " If an axis wraps around, say so in the Grid's periodic= instead."
+)
 
 
 def conditions_on(axis: int, grid: Grid, bc: Conditions) -> list[Condition]:
@@ -90,10 +93,7 @@ def conditions_on(axis: int, grid: Grid, bc: Conditions) -> list[Condition]:
     sides = [] if grid.periodic[axis] else [grid.names[axis] + end for end in "-+"]
     for side in sides:
         if side not in given:
-            raise ArgumentError(
-                f"The side {side!r} has no boundary condition.",
-                fix=f"{_EXAMPLE} If the axis wraps around, give the Grid periodic=True.",
-            )
+            raise ArgumentError(f"The side {side!r} has no boundary condition.", fix=_EXAMPLE)
     return [given[side] for side in sides]
 
 

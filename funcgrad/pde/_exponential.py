@@ -54,7 +54,7 @@ def etdrk4(
 
     def step(t: Any, v: Any) -> Array:
         v = as_inexact(v)
-        check_fits(z, v.shape, "linear")
+        check_fits(z, v.shape, "linear", "Give the diagonal of the operator, not a matrix.")
         half_decay, half_gain = (in_precision_of(v, factor) for factor in halfway)
         decay, early, middle, late = (in_precision_of(v, factor) for factor in whole)
         at_start = rate(t, v)

@@ -88,7 +88,13 @@ class Edge(NamedTuple):
         (wall_weight, *weights), (wall_slope, *slopes) = _wall_weights(ghost, cells)
         b = wall.b / self.spacing
         # The condition gives the value at the wall, which is eliminated here.
-        share = wall_weight / (wall.a + b * wall_slope)
+        pivot = wall.a + b * wall_slope
+        if isinstance(pivot, float) and pivot == 0:
+            raise ArgumentError(
+                f"Robin({wall.a}, {wall.b}) is singular on cells of width {self.spacing}.",
+                fix="Use finer cells, or check the signs: the normal points out of the box.",
+            )
+        share = wall_weight / pivot
         terms = zip(cells, weights, slopes, strict=True)
         inside = total((weight - share * b * slope) * self.layer(i) for i, weight, slope in terms)
         is_homogeneous = isinstance(wall.value, float) and wall.value == 0

@@ -15,6 +15,8 @@ from funcgrad import numpy as fnp
 from funcgrad.errors import ArgumentError, AxisError, ShapeError
 from funcgrad.tree_util import register_static
 
+_ALTERNATIVES = "Give a number, an array of that shape, or a function of the coordinates."
+
 
 @register_static
 @dataclasses.dataclass(frozen=True, init=False)
@@ -107,7 +109,7 @@ def axis_number(axis: int | str, grid: Grid) -> int:
     """The position among the grid's axes of one that is given by name or by number."""
     if isinstance(axis, str) and axis in grid.names:
         return grid.names.index(axis)
-    if isinstance(axis, str) or axis not in range(-grid.ndim, grid.ndim):
+    if isinstance(axis, str | float) or axis not in range(-grid.ndim, grid.ndim):
         raise AxisError(f"The grid has no axis {axis!r}.", fix=f"Use one of {grid.names}.")
     return axis % grid.ndim
 
@@ -135,12 +137,11 @@ def in_precision_of(model: Array, values: Any) -> Array:
     return array.astype(np.result_type(real, np.complex64) if array.dtype.kind == "c" else real)
 
 
-def check_fits(values: Array, shape: tuple[int, ...], name: str) -> None:
+def check_fits(values: Array, shape: tuple[int, ...], name: str, fix: str = _ALTERNATIVES) -> None:
     pairs = zip(values.shape[::-1], shape[::-1], strict=False)
     if values.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
         raise ShapeError(
-            f"{name} has shape {values.shape}, which does not broadcast to {shape}.",
-            fix="Give a number, an array of that shape, or a function of the coordinates.",
+            f"{name} has shape {values.shape}, which does not broadcast to {shape}.", fix=fix
         )
 
 

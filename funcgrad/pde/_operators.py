@@ -8,12 +8,17 @@ from funcgrad import Array
 from funcgrad import numpy as fnp
 from funcgrad.errors import ArgumentError, DTypeError, ShapeError
 from funcgrad.pde._conditions import Conditions, Extrapolate
-from funcgrad.pde._ghosts import Edge, Extended, extend, polynomial, total
+from funcgrad.pde._ghosts import Closure, Edge, Extended, extend, polynomial, total
 from funcgrad.pde._grid import Grid, as_field, axis_number, cut, sampled
 
-# By order, the degree of the polynomial that gives a second derivative its ghosts. Degree 1 keeps
-# the operator symmetric and conservative, with the explicit step limit of the interior.
-_GHOST_DEGREES = {2: 1, 4: 5}
+
+def _for_second_derivatives(order: int) -> Closure:
+    """Mirroring keeps second order symmetric and conservative, with the interior's step limit."""
+    return lambda edge, ghost: (
+        edge.mirrored(ghost)
+        if order == 2 and edge.wall is not None
+        else edge.extrapolated(ghost, order + 1)
+    )
 
 
 def check_option(name: str, value: Any, choices: tuple[Any, ...]) -> None:
@@ -79,7 +84,7 @@ def laplacian(u: Any, grid: Grid, bc: Conditions = None, *, order: int = 2) -> A
     u = as_field(u, grid)
 
     def along(axis: int) -> Array:
-        at = extend(u, grid, bc, axis, order // 2, polynomial(_GHOST_DEGREES[order])).shifted
+        at = extend(u, grid, bc, axis, order // 2, _for_second_derivatives(order)).shifted
         scale = grid.spacing[axis] ** -2
         if order == 2:
             return (at(1) + at(-1) - 2 * u) * scale
@@ -114,7 +119,7 @@ def diffusion(
     k = fnp.broadcast_to(k, k.shape[: -grid.ndim] + grid.shape)
 
     def along(axis: int) -> Array:
-        field = extend(u, grid, bc, axis, order - 1, polynomial(_GHOST_DEGREES[order]))
+        field = extend(u, grid, bc, axis, order - 1, _for_second_derivatives(order))
         if order == 4:
             return _fourth_order_diffusion(field, k, grid, axis) * grid.spacing[axis] ** -2
         behind, ahead = face_coefficients(k, grid, axis, average)

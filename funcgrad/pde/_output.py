@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from funcgrad.errors import DTypeError, ShapeError
+from funcgrad.errors import ConcretizationTypeError, DTypeError, ShapeError
 from funcgrad.pde._grid import Grid, as_field, check_grid
 
 
@@ -22,9 +22,18 @@ def _optional(module: str) -> Any:
         ) from error
 
 
+def _known(u: Any) -> NDArray[Any]:
+    values = np.asarray(u)
+    if values.dtype == object:
+        raise ConcretizationTypeError(
+            "A traced field has no values to show.", fix="Return it from the transform first."
+        )
+    return values
+
+
 def _visible(u: Any, grid: Grid) -> NDArray[Any]:
     """The values that a picture shows: in 3 dimensions, the middle layer in z."""
-    values = np.asarray(as_field(u, grid))
+    values = _known(as_field(u, grid))
     if values.dtype.kind == "c":
         raise DTypeError("A complex field cannot be drawn.", fix="Draw abs(u) or u.real.")
     if values.shape != grid.shape:
@@ -74,7 +83,7 @@ def plot(u: Any, grid: Grid, *, ax: Any = None, title: str | None = None, **styl
 def _frames(u: Any, grid: Grid, t: Any, time_axis: int) -> NDArray[Any]:
     """A field at several times, with time first."""
     check_grid(grid)
-    frames = np.moveaxis(np.asarray(u), time_axis, 0)
+    frames = np.moveaxis(_known(u), time_axis, 0)
     if frames.shape[1:][-grid.ndim :] != grid.shape or np.shape(t) != frames.shape[:1]:
         raise ShapeError(
             f"Shape {np.shape(u)} is not that of {np.size(t)} fields of shape {grid.shape}, with "
@@ -119,7 +128,7 @@ def to_xarray(
 
     Time comes first in the result. Axes of components are named `component`, `component_1`, ...
     """
-    values = np.asarray(as_field(u, grid)) if t is None else _frames(u, grid, t, time_axis)
+    values = _known(as_field(u, grid)) if t is None else _frames(u, grid, t, time_axis)
     times = {} if t is None else {"t": np.array(t)}
     count = values.ndim - grid.ndim - len(times)
     components = [f"component_{i}" if i else "component" for i in range(count)]

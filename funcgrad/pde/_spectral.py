@@ -26,7 +26,7 @@ from funcgrad.tree_util import register_static
 
 
 @register_static
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, init=False)
 class Fourier:
     """The Fourier modes of a periodic grid.
 
@@ -35,11 +35,13 @@ class Fourier:
     """
 
     grid: Grid
-    real: bool = True
+    real: bool
 
-    def __post_init__(self) -> None:
-        check_grid(self.grid)
-        if not all(self.grid.periodic):
+    def __init__(self, grid: Grid, real: bool = True):
+        check_grid(grid)
+        object.__setattr__(self, "grid", grid)
+        object.__setattr__(self, "real", real)
+        if not all(grid.periodic):
             raise ArgumentError(
                 "Fourier modes need a grid that is periodic along every axis.",
                 fix="Give the Grid periodic=True, or use Chebyshev between walls.",
@@ -107,7 +109,7 @@ class Fourier:
 
 
 @register_static
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, init=False)
 class Chebyshev:
     """`size` Chebyshev points of an interval, in increasing order and with both ends.
 
@@ -115,11 +117,11 @@ class Chebyshev:
     """
 
     size: int
-    bounds: tuple[float, float] = (-1.0, 1.0)
+    bounds: tuple[float, float]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "size", whole_number(self.size, "The number of points", 2))
-        object.__setattr__(self, "bounds", intervals(self.bounds, 1)[0])
+    def __init__(self, size: int, bounds: Any = (-1.0, 1.0)):
+        object.__setattr__(self, "size", whole_number(size, "The number of points", 2))
+        object.__setattr__(self, "bounds", intervals(bounds, 1)[0])
 
     @property
     def _angles(self) -> NDArray[Any]:

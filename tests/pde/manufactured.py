@@ -52,6 +52,6 @@ def problem(kind, size, ndim):
 
 
 def observed_order(error, kind, ndim, size):
-    """From the largest of `error(grid, bc)` over all cells, on one grid and on one twice as fine."""
+    """From the largest of `error(grid, bc)` over all cells, as the grid is refined once."""
     coarse, fine = (np.abs(error(*problem(kind, n, ndim))).max() for n in (size, 2 * size))
     return np.log2(coarse / fine)

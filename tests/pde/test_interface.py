@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from funcgrad import pde
+from funcgrad import jit, pde
 from funcgrad.errors import FuncgradError
 from funcgrad.pde import Dirichlet, Grid, Neumann
 from tests.support import sample
@@ -55,6 +55,8 @@ MISTAKES = {
     "there are 5 points": lambda: pde.Chebyshev(5).derivative(LINE),
     "return a spectrum too": lambda: pde.etdrk4(LINE, lambda t, v: v[1:], 0.1)(0, LINE),
     "linear has shape": lambda: pde.etdrk4(U, lambda t, v: v, 0.1)(0, LINE),
+    "is singular": lambda: pde.laplacian(LINE, Grid(8), pde.Robin(1, -1 / 16)),
+    "no values to show": lambda: jit(pde.plot)(U, BOX),
     "Pick a component": lambda: pde.plot([U, U], BOX),
     "cannot be drawn": lambda: pde.plot(1j * U, BOX),
     "time_axis=0": lambda: pde.to_xarray([U, U], BOX, [0, 1]),

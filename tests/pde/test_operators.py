@@ -78,6 +78,11 @@ def test_order_in_every_cell(error, order, ndim, kind):
     assert observed_order(lambda *given: error(*given, order), kind, ndim, size) > order - 0.25
 
 
+@pytest.mark.parametrize("kind", ["extrapolate", "periodic"])
+def test_the_second_order_laplacian_is_so_in_every_cell_if_no_condition_binds_it(kind):
+    assert observed_order(lambda grid, bc: laplacian_error(grid, bc, 2), kind, 2, 64) > 1.75
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("residual", "order"),
@@ -99,10 +104,12 @@ def test_order_of_the_solution_of_an_equation(residual, order, kind):
 @pytest.mark.parametrize("kind", [*KINDS, "extrapolate"])
 @pytest.mark.parametrize(("scheme", "order"), [("upwind", 1), ("weno5", 5)])
 def test_order_of_advection(scheme, order, kind):
+    def velocity(x, y):
+        return np.cos(5 * y), -0.7
+
     def error(grid, bc):
         x = grid.coordinates
-        velocity = np.cos(5 * x[1]), -0.7
-        exact = velocity[0] * wave(x, 0, 1) + velocity[1] * wave(x, 1, 1)
+        exact = np.cos(5 * x[1]) * wave(x, 0, 1) - 0.7 * wave(x, 1, 1)
         return pde.advection(wave(x), velocity, grid, bc, scheme=scheme) - exact
 
     assert observed_order(error, kind, 2, 64) > order - 0.25
@@ -208,3 +215,18 @@ def test_a_periodic_axis_may_be_shorter_than_the_stencil():
     grid, line = pde.Grid((8, 1), periodic=True), pde.Grid(8, periodic=True)
     u = np.arange(8) ** 2
     assert_matches(pde.laplacian(u[:, None], grid, order=4)[:, 0], pde.laplacian(u, line, order=4))
+
+
+@pytest.mark.slow
+def test_a_stiff_problem_takes_long_steps():
+    grid = pde.Grid((16, 12), periodic=(False, True))
+    x, y = grid.coordinates
+    ripple = np.sin(np.pi * x) * np.cos(2 * np.pi * y)
+
+    def rate(t, u):
+        return 1000 * pde.laplacian(u, grid, pde.Dirichlet(lambda x, y: x * t)) + x
+
+    solution = fg.diffeq.solve_ivp(rate, (0, 2), ripple, method="BDF")
+    # An explicit method would need a million steps.
+    assert solution.success and solution.nfev < 1000
+    np.testing.assert_allclose(solution.y[..., -1], 2 * x, atol=1e-4)
