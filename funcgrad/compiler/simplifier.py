@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from funcgrad import primitives as ops
 from funcgrad.compiler.fingerprint import parameter_text
 from funcgrad.compiler.multiply_add import with_multiply_adds
 from funcgrad.compiler.rewrites import Operation, rewritten
@@ -21,6 +22,7 @@ from funcgrad.core.staging import StagingTrace, share_captured
 from funcgrad.core.trace import EVALUATION, Params, Primitive, under
 from funcgrad.core.types import NDArray
 from funcgrad.loopir.values import is_small
+from funcgrad.primitives.transcendental import ROOT_EXPONENTS
 
 _MOST_EQUATIONS_WITHOUT_WARNING = 100_000
 
@@ -63,7 +65,9 @@ class _Simplifier(StagingTrace):
         expanded = primitive.expand(*operands, **params)
         if expanded is not None:
             return primitive.listed(expanded)
-        return self.simplified(Operation(primitive, [self.lifted(x) for x in operands], params))
+        kept = len(operands) - (primitive is ops.power and _is_root_exponent(operands[1]))
+        operands = [*map(self.lifted, operands[:kept]), *operands[kept:]]
+        return self.simplified(Operation(primitive, operands, params))
 
     def simplified(self, operation: Operation) -> list[Array]:
         if operation.primitive.effects(operation.params):
@@ -105,6 +109,10 @@ class _Simplifier(StagingTrace):
         programs, captured = share_captured(staged)
         operands = [operands[0], *captured, *operands[boundary:]]
         return Operation(primitive, operands, {**params, "programs": programs})
+
+
+def _is_root_exponent(x: Array) -> bool:
+    return isinstance(x, Concrete) and not x.shape and x.item() in ROOT_EXPONENTS
 
 
 def _identity(x: Array) -> Hashable:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from funcgrad import primitives as ops
-from funcgrad.core.array import Array
+from funcgrad.core.array import Array, Concrete, scalar
 from funcgrad.loopir import complex_math
-from funcgrad.loopir.expression import apply
+from funcgrad.loopir.expression import Expr, apply, select
 from funcgrad.primitives.elementwise import FLOATS, INEXACT, Elementwise, Rule
 
 __all__ = [
@@ -41,15 +41,18 @@ __all__ = [
     "tanh",
 ]
 
+# Common in inverse-square laws. They compile to a square root and products, like integer powers.
+ROOT_EXPONENTS = (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5)
+
 
 def _function(name: str, c_name: str | None = None, cost: int = 20, **rules: Any) -> Elementwise:
     """A function that NumPy knows as `name` and C as `c_name`."""
     complex_scalar = getattr(complex_math, name, None)
+    rules.setdefault("scalar", functools.partial(apply, c_name or name))
     return Elementwise(
         name,
         dtypes=INEXACT if complex_scalar else FLOATS,
         numpy=getattr(np, name),
-        scalar=functools.partial(apply, c_name or name),
         complex_scalar=complex_scalar,
         cost=cost,
         **rules,
@@ -84,7 +87,21 @@ def _scalar_tanh_slope(x: Any) -> Any:
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 
+def _scalar_power(x: Expr, y: Expr) -> Expr:
+    if y.op != "constant" or y.data not in ROOT_EXPONENTS:
+        return apply("pow", x, y)
+    x = select(x.equals(-math.inf), math.inf, x)
+    root, factor = apply("sqrt", x), x if y.data > 0 else 1 / x
+    result = root if y.data > 0 else 1 / root
+    for _ in range(int(abs(y.data))):
+        result = result * factor
+    return abs(result)
+
+
 def _power_slope_in_base(out: Array, x: Array, y: Array) -> Array:
+    if isinstance(y, Concrete) and not y.shape and y._value != 0:
+        # The new exponent stays a constant, which may compile to a square root.
+        return y * power(x, scalar(y._value - 1, y.dtype))
     # x**0 is constant, so its slope at x = 0 is 0 and not 0 * inf.
     constant = (y == 0) & (abs(x) < np.finfo(x.dtype).tiny)
     return y * power(x, ops.select(constant, 0, y - 1))
@@ -141,5 +158,8 @@ arctan2 = _function(
     ],
 )
 power = _function(
-    "power", "pow", cost=40, partials=[_power_slope_in_base, _power_slope_in_exponent]
+    "power",
+    cost=40,
+    scalar=_scalar_power,
+    partials=[_power_slope_in_base, _power_slope_in_exponent],
 )

@@ -77,6 +77,15 @@ def test_remainders_are_exact(dtype):
         np.testing.assert_array_equal(fg.jit(fnp.fmod)(dividend, y), np.fmod(dividend, y))
 
 
+@pytest.mark.parametrize("exponent", [-2.5, -1.5, -0.5, 1.5, 2.5])
+@np.errstate(all="ignore")
+def test_constant_half_powers_round_like_a_few_products(exponent):
+    x = np.append(arguments("float64", np.random.default_rng(4)), [0, -0.0, np.inf, -np.inf])
+    got = np.asarray(fg.jit(lambda x: x**exponent)(x))
+    exact = np.power(x.astype(np.longdouble), np.full(x.shape, exponent))
+    assert errors_in_ulp(got, exact).max() <= 2 * abs(exponent) + 2
+
+
 def test_exact_results():
     tens, twos = np.arange(0.0, 23), np.arange(-1074.0, 1024)
     np.testing.assert_array_equal(fg.jit(fnp.log10)(10**tens), tens)
