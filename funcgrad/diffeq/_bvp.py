@@ -78,7 +78,7 @@ def solve_bvp(
 
     Args:
         x, y, p: the first mesh, a guess with a column for each node, and one of the parameters.
-        fun_jac, bc_jac: hints that have no effect, since the Jacobians are found from the functions.
+        fun_jac, bc_jac: hints that have no effect, since the exact Jacobians are found.
         max_nodes: under a transform, the results have this many nodes.
         verbose: if not zero, print the outcome.
     """
@@ -178,18 +178,18 @@ def _solve(
     equations: Equations, is_complex: bool, has_parameters: bool, inputs: Inputs, guess: Mesh
 ) -> BvpResult:
     (x, values, slopes, cubics), search = collocation.solve(equations, inputs, guess)
-    n, is_used = equations.size, fnp.arange(1, len(x))[:, None] < search.mesh.count
+    n, is_used = equations.size, fnp.arange(1, len(x))[:, None] < search.mesh.nodes
     h = fnp.where(is_used, fnp.diff(x)[:, None], 1)
     powers = [cubics[3] / h**3, cubics[2] / h**2, slopes[:-1], cubics[0]]
     # Beyond the end, the unused intervals continue the last cubic.
-    last = search.mesh.count - 2
+    last = search.mesh.nodes - 2
     powers[1] = fnp.where(is_used, powers[1], powers[1][last] + 3 * h[last] * powers[0][last])
     powers[0] = fnp.where(is_used, powers[0], powers[0][last])
     y, yp, p, coefficients = (
         _restored(each, is_complex)
         for each in (values[:, :n], slopes, values[0, 2 * n :], fnp.stack(powers))
     )
-    fields = search.residuals, search.rounds, search.mesh.count, coefficients
+    fields = search.residuals, search.rounds, search.mesh.nodes, coefficients
     return BvpResult(search.status, x, y.T, yp.T, p if has_parameters else None, *fields)
 
 

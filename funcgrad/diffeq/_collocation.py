@@ -50,7 +50,7 @@ class Mesh(NamedTuple):
 
     fractions: Array
     values: Array
-    count: Array
+    nodes: Array
 
 
 class Search(NamedTuple):
@@ -99,7 +99,7 @@ class _Collocation:
         return Solution(self.x, values, slopes, fnp.stack(cubics))
 
     def inside(self, solution: Solution, fraction: float) -> tuple[Array, Array]:
-        """f on the cubics at a fraction of each interval, and h times its excess over their slope."""
+        """f at a fraction of each interval, and h times its excess over the cubic's slope."""
         y, change = fg.jvp(functools.partial(_on_cubics, solution.cubics), (fraction,), (1.0,))
         slopes = self.slopes(self.x[:-1] + fraction * self.h[:, 0], y, solution.values)
         return slopes, self.h * slopes - change
@@ -188,12 +188,12 @@ def solve(equations: Equations, inputs: Inputs, guess: Mesh) -> tuple[Solution, 
 def _judged(system: _Collocation, mesh: Mesh, residuals: Array, rounds: Array) -> Search:
     tol, flat, capacity = system.inputs.tol, mesh.values.ravel(), len(mesh.values)
     pieces = 1 + (residuals > tol) + (residuals >= 100 * tol).astype(int)
-    count = mesh.count + fnp.sum(pieces - 1)
+    count = mesh.nodes + fnp.sum(pieces - 1)
     boundary = system.residual(flat)[system.size - system.shape[1] :]
     unmet = fnp.where(rounds < _MOST_IDLE_ROUNDS, _REFINING, BOUNDARY_UNMET)
     status = fnp.where(fnp.all(abs(boundary) <= system.inputs.bc_tol), CONVERGED, unmet)
     status = fnp.where(
-        count > mesh.count, fnp.where(count > capacity, TOO_MANY_NODES, _REFINING), status
+        count > mesh.nodes, fnp.where(count > capacity, TOO_MANY_NODES, _REFINING), status
     )
     status = fnp.where(fnp.isfinite(flat).all() & ~fnp.isnan(residuals).any(), status, SINGULAR)
 

@@ -79,7 +79,7 @@ class Symplectic(Stepper):
     def status(self, system: System) -> Any:
         """The slope of each half must not depend on that half."""
         t, y = system.inputs.t0, system.inputs.y0
-        slope, separable = system.slope(t, y), True
+        slope, separable = system.slope(t, y), fnp.array(True)
         shifted = y + np.linspace(0.1, 0.2, y.size, dtype=y.dtype) * (abs(y) + 1)
         first = np.arange(y.size) < y.size // 2
         for half in (first, ~first):

@@ -91,14 +91,15 @@ class Radau(Stepper):
         return massive - h * (self.weights.astype(h.dtype) @ slopes)
 
     def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
-        h, frozen, fixed = step_size(point, t), system.frozen(), lax.stop_gradient((point, t))
+        h, frozen = step_size(point, t), system.frozen()
+        start, end = lax.stop_gradient((point, t))
         newton = memory.newton.prepared(
             functools.partial(self._factor, frozen), point.t, point.y, h
         )
         (single, double), basis = newton.factors, self.basis.astype(h.dtype)
 
         def correction(changes: Array) -> Array:
-            residual = np.linalg.inv(basis) @ self._residual(frozen, *fixed, changes)
+            residual = np.linalg.inv(basis) @ self._residual(frozen, start, end, changes)
             first, others = single.solve(residual[0]), double.solve(residual[1:].reshape(-1))
             return basis @ fnp.concatenate([first, others]).reshape(3, -1)
 
@@ -157,7 +158,8 @@ class Additive(Stepper):
         )
         solve, count = prepared.factors.solve, len(tableau["b"])
 
-        def residual(system: System, time: Array, known: Array, scale: Array, y: Array) -> Array:
+        def residual(system: System, given: tuple[Array, ...], y: Array) -> Array:
+            time, known, scale = given
             return y - known - scale * system.stiff_part(time, y)
 
         def stage(carry: Any, row: Any) -> tuple[Any, None]:
@@ -167,10 +169,10 @@ class Additive(Stepper):
                 point.y + weights @ stiff + explicit_weights @ nonstiff,
             )
             given = time, known, gamma * h
-            fixed = functools.partial(residual, frozen, *lax.stop_gradient(given))
+            fixed = functools.partial(residual, frozen, lax.stop_gradient(given))
             guess, newton = known + gamma * stiff[number - 1], Newton(prepared.factors, *record)
             found, newton = newton.solved(frozen, lambda y: solve(fixed(y)), guess, point.y)
-            y = system.root(functools.partial(residual, system, *given), found)
+            y = system.root(functools.partial(residual, system, given), found)
             # Evaluating the stiff part again would magnify what the iteration left.
             stiff = stiff.at[number].set((y - known) / gamma)
             nonstiff = nonstiff.at[number].set(h * system.nonstiff_part(time, y))

@@ -96,7 +96,7 @@ def solve_ivp(
         operands=tracer.operands,
     )
     name, opening = method_name(method, inputs, layout.is_complex), opening_method(inputs)
-    if name == "auto" and not can_switch(state.size, [traced] + ([split] if split else [])):
+    if name == "auto" and not all(map(can_switch, filter(None, (traced, split)))):
         name = opening
     interpolates = t_eval is not None or bool(dense_output) or bool(watched)
     opening = opening if name == "auto" else name

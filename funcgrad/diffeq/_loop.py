@@ -138,43 +138,72 @@ class Loop(NamedTuple):
 
         norms = _norms(system, point, step)
         for probe, (_, change, _) in zip(control.probes, derivatives, strict=False):
-            counts = length > _SHORTEST_PROBED_STEP * abs(point.t)
             probed = _norms(system, probe, change, is_probe=True)
+            counts = length > _SHORTEST_PROBED_STEP * abs(point.t)
             norms = fnp.where(counts & (probed > norms), probed, norms)
-        error, factor, memory = self.stepper.judge(step.memory, norms)
-        accepted = error <= 1 if system.is_adaptive else fnp.isfinite(error)
-        factor = fnp.where(control.was_rejected, fnp.minimum(factor, 1), factor)
-        h = length * factor if system.is_adaptive else control.h
+        accepted, control = self._judged(system, control, step, norms, length, choice.is_last)
 
-        status = fnp.where(accepted & choice.is_last, Status.FINISHED, Status.RUNNING)
-        watch, fired = control.watch, None
+        fired = None
         if outcome is not None:
-            fired, jumped = accepted & outcome.fired, accepted & outcome.jumped
-            goes_on = (outcome.status != Status.RUNNING) | (advance.point.t != inputs.t1)
-            status = fnp.where(jumped & goes_on, outcome.status, status)
-            # The next reset may come sooner than this one did, and must not be stepped over.
-            gap = fnp.min(fnp.where(fired, abs(advance.point.t - watch.latest), np.inf))
-            h = fnp.where(jumped & system.is_adaptive, fnp.minimum(length, 0.01 * gap), h)
-            watch = _where(accepted, outcome.watch, watch)
-            memory = self.stepper.restarted(memory, jumped)
-        is_stuck = ~accepted & ((h < _shortest_step(system, point.t)) | (not system.is_adaptive))
-        reason = fnp.where(fnp.isnan(error), Status.NOT_FINITE, Status.STEP_TOO_SMALL)
-        status = fnp.where(is_stuck, reason, status)
-        attempts = control.attempts + 1
-        limit = fnp.where(
-            attempts < inputs.max_steps, self.stepper.halt(memory), Status.TOO_MANY_STEPS
-        )
-        status = fnp.where(status == Status.RUNNING, limit, status)
-
-        moved = [change.point for change, _, _ in derivatives]
-        probes = (
-            _where(accepted, moved, control.probes[: len(moved)]) + control.probes[len(moved) :]
-        )
-        control = Control(
-            status, h, ~accepted, attempts, control.work + step.work, memory, watch, probes
-        )
+            fired = accepted & outcome.fired
+            control = self._after_events(system, control, outcome, accepted, advance, length)
+        moved, probes = [change.point for change, _, _ in derivatives], list(control.probes)
+        probes[: len(moved)] = _where(accepted, moved, probes[: len(moved)])
+        has_steps_left = control.attempts < inputs.max_steps
+        limit = fnp.where(has_steps_left, self.stepper.halt(control.memory), Status.TOO_MANY_STEPS)
+        status = fnp.where(control.status == Status.RUNNING, limit, control.status)
         advance = advance._replace(point=_where(accepted, advance.point, point))
+        control = control._replace(status=status, probes=probes)
         return advance, Decisions(control, accepted, fired, choice)
+
+    def _judged(
+        self,
+        system: System,
+        control: Control,
+        step: Step,
+        norms: Array,
+        length: Array,
+        is_last: Array,
+    ) -> tuple[Array, Control]:
+        """Whether the step is accepted, and what follows from that."""
+        error, factor, memory = self.stepper.judge(step.memory, norms)
+        if system.is_adaptive:
+            accepted = error <= 1
+            h = length * fnp.where(control.was_rejected, fnp.minimum(factor, 1), factor)
+            is_stuck = ~accepted & ~(h >= _shortest_step(system, step.point.t))
+        else:
+            accepted, h = fnp.isfinite(error), control.h
+            is_stuck = ~accepted
+        status = fnp.where(accepted & is_last, Status.FINISHED, Status.RUNNING)
+        reason = fnp.where(fnp.isnan(error), Status.NOT_FINITE, Status.STEP_TOO_SMALL)
+        return accepted, control._replace(
+            status=fnp.where(is_stuck, reason, status),
+            h=h,
+            was_rejected=~accepted,
+            attempts=control.attempts + 1,
+            work=control.work + step.work,
+            memory=memory,
+        )
+
+    def _after_events(
+        self,
+        system: System,
+        control: Control,
+        outcome: Outcome,
+        accepted: Array,
+        advance: Advance,
+        length: Array,
+    ) -> Control:
+        t, jumped = advance.point.t, accepted & outcome.jumped
+        is_unfinished = (outcome.status != Status.RUNNING) | (t != system.inputs.t1)
+        # The next reset may come sooner than this one did, and must not be stepped over.
+        gap = fnp.min(fnp.where(outcome.fired, abs(t - control.watch.latest), np.inf))
+        return control._replace(
+            status=fnp.where(jumped & is_unfinished, outcome.status, control.status),
+            h=fnp.where(jumped & system.is_adaptive, fnp.minimum(length, 0.01 * gap), control.h),
+            memory=self.stepper.restarted(control.memory, jumped),
+            watch=_where(accepted, outcome.watch, control.watch),
+        )
 
 
 def _choose(system: System, t: Array, control: Control, next_output: Array | None) -> Choice:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from funcgrad.core.errors import ArgumentError
+from funcgrad.core.errors import ArgumentError, DifferentiationError
 from funcgrad.diffeq._bdf import BDF
 from funcgrad.diffeq._explicit import VERLET, YOSHIDA, RungeKutta
 from funcgrad.diffeq._implicit import Additive, Radau
@@ -17,6 +17,7 @@ from funcgrad.diffeq._rosenbrock import Rosenbrock
 from funcgrad.diffeq._stepper import Stepper
 from funcgrad.diffeq._switching import Switching
 from funcgrad.diffeq._tracing import Traced, is_known
+from funcgrad.transforms.forward import jvp_program
 
 _EXPLICIT = "Tsit5", "Vern7", "Vern9", "RK23", "RK45", "DOP853"
 _METHODS: dict[str, Callable[[], Stepper]] = {
@@ -36,28 +37,10 @@ _LOOSEST_RTOL_FOR_VERN7 = 1e-7
 # Beyond these sizes factoring a dense or a sparse Jacobian is too dear to start unasked.
 _LARGEST_DENSE, _LARGEST_SPARSE = 1000, 100_000
 # Operations that make each element of their result depend on a whole axis.
-_COUPLING = frozenset(
-    {
-        "fft",
-        "rfft",
-        "irfft",
-        "dot",
-        "sum",
-        "prod",
-        "max",
-        "min",
-        "cumulative",
-        "recurrence",
-        "argsort",
-        "scan",
-        "while_loop",
-        "fori_loop",
-        "solve",
-        "band_solve",
-        "triangular_solve",
-        "linear_solve",
-    }
-)
+_COUPLING = {
+    *("fft", "rfft", "irfft", "dot", "sum", "prod", "max", "min", "argsort", "cumulative"),
+    *("recurrence", "scan", "while_loop", "fori_loop", "solve", "band_solve", "linear_solve"),
+}
 
 
 def method_name(method: object, inputs: Inputs, is_complex: bool) -> str:
@@ -88,17 +71,21 @@ def opening_method(inputs: Inputs) -> str:
     return "Vern7" if is_tight else "Tsit5"
 
 
-def can_switch(size: int, parts: list[Traced]) -> bool:
-    """Whether "auto" may use the Jacobian of the sum of these functions."""
-    equations = [each for part in parts for each in part.program.all_equations()]
-    if any(each.primitive.name == "pure_callback" for each in equations):
-        return False
+@functools.lru_cache(maxsize=64)
+def can_switch(function: Traced) -> bool:
+    """Whether the Jacobian of a right-hand side exists, and is cheap enough for "auto" to use."""
+    program = function.program
     is_dense = any(
-        each.primitive.name in _COUPLING
-        and any(atom.type.size > _LARGEST_DENSE for atom in each.inputs)
-        for each in equations
+        each.primitive.name in _COUPLING and any(x.type.size > _LARGEST_DENSE for x in each.inputs)
+        for each in program.all_equations()
     )
-    return size <= (_LARGEST_DENSE if is_dense else _LARGEST_SPARSE)
+    if program.input_types[-1].size > (_LARGEST_DENSE if is_dense else _LARGEST_SPARSE):
+        return False
+    try:
+        jvp_program(program, (False,) * (len(program.inputs) - 2) + (True, True))
+    except DifferentiationError:
+        return False
+    return True
 
 
 def stepper_for(problem: Problem, size: int) -> Stepper:

@@ -45,23 +45,16 @@ class Newton(NamedTuple):
     ) -> tuple[Array, Newton]:
         """Subtract corrections from the guess until they are small beside the tolerance at y."""
         guess, y = lax.stop_gradient((guess, y))
-        rtol, rounding = system.inputs.rtol, 10 * float(fnp.finfo(system.dtype).eps)
-        allowed, most = system.tolerance(abs(y)), _MOST_ITERATIONS
-        enough = fnp.maximum(rounding / rtol, fnp.minimum(0.03, fnp.sqrt(rtol)))
-        if not system.is_adaptive:
-            # The tolerances say nothing of a fixed step's accuracy, which may be far higher.
-            allowed, most = abs(y) + system.inputs.atol + fnp.max(abs(y)), _MOST_FOR_FIXED_STEPS
-            enough = fnp.asarray(rounding)
+        allowed, enough, noise, most = _limits(system, y)
 
         def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
             _, _, count, previous, x = state
             change = correction(x)
             size = rms(change / allowed, None)
             rate = size / previous
-            converged = (size <= 1e-3 * enough) | (
-                (count > 0) & (rate * size < (1 - rate) * enough)
-            )
-            converged |= size * rtol <= rounding * system.is_adaptive * 0.1
+            # Old factors can make a correction tiny that is far from the root. The rate shows it.
+            converged = size <= fnp.where(self.is_fresh, fnp.maximum(1e-3 * enough, noise), noise)
+            converged |= (count > 0) & (rate * size < (1 - rate) * enough)
             goes_on = ~converged & (rate < 1) & (count + 1 < most)
             return goes_on, converged, count + 1, size, x - change
 
@@ -78,9 +71,22 @@ class Newton(NamedTuple):
         """After a failure, renew the factors, and halve the step if they were new already."""
         factor = fnp.where((factor >= 1) & (factor < 1.2), 1, factor)
         retry = fnp.where(self.is_fresh, 0.5, 1).astype(factor.dtype)
-        return fnp.where(self.converged, error, error + fnp.inf), fnp.where(
-            self.converged, factor, retry
-        )
+        # A sum, so that NaN stays NaN.
+        error += fnp.where(self.converged, 0, fnp.inf).astype(error.dtype)
+        return error, fnp.where(self.converged, factor, retry)
 
     def forgotten(self, jumped: Array) -> Newton:
         return self._replace(scale=fnp.where(jumped, fnp.nan, self.scale))
+
+
+def _limits(system: System, y: Array) -> tuple[Array, Any, Any, int]:
+    """The unit of error for each element, in it the error that is enough and that of rounding, and
+    the most iterations."""
+    epsilon = float(fnp.finfo(system.dtype).eps)
+    if not system.is_adaptive:
+        # The tolerances say nothing of a fixed step's accuracy, which may be far higher.
+        unit = abs(y) + fnp.max(abs(y)) + system.inputs.atol
+        return unit, 10 * epsilon, 10 * epsilon, _MOST_FOR_FIXED_STEPS
+    rtol = fnp.maximum(fnp.min(system.inputs.rtol), 100 * epsilon)
+    enough = fnp.maximum(10 * epsilon / rtol, fnp.minimum(0.03, fnp.sqrt(rtol)))
+    return system.tolerance(abs(y)), enough, epsilon / rtol, _MOST_ITERATIONS

@@ -103,7 +103,7 @@ def steered(
     operands, treedef = tree.flatten((state, control, inputs))
     first_input = len(operands) - len(tree.leaves(inputs))
     order, moving = prober or Prober(0, (False,) * (len(operands) - first_input))
-    structures = []
+    structures: list[Any] = []
 
     def primal(*leaves: Array) -> list[Array]:
         results, structure = tree.flatten(decide(Prober(order, moving), *treedef.unflatten(leaves)))

@@ -36,9 +36,9 @@ class Steps(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """The states at the first `count` times of t_eval."""
+    """The states at the first `filled` times of t_eval."""
 
-    count: Array
+    filled: Array
     y: Array
 
 
@@ -84,7 +84,7 @@ def resume(
 
     def step(state: tuple[Progress, Records]) -> tuple[Progress, Records]:
         (point, control, samples), records = state
-        upcoming = _at(times, samples.count) if is_lazy and samples else None
+        upcoming = _at(times, samples.filled) if is_lazy and samples else None
         advance, (control, accepted, fired, _) = loop.advance(point, control, upcoming, inputs)
         if samples is not None:
             has_ended = (control.status == Status.FINISHED) | (control.status == Status.EVENT)
@@ -137,12 +137,12 @@ def _sampled(
     """Interpolate at each time up to `reach`, which is measured in the solve's direction."""
 
     def is_due(samples: Samples) -> Array:
-        return (samples.count < len(samples.y)) & (direction * _at(times, samples.count) <= reach)
+        return (samples.filled < len(samples.y)) & (direction * _at(times, samples.filled) <= reach)
 
     def sample(samples: Samples) -> Samples:
-        fraction = fraction_of(_at(times, samples.count), start.t, step.t_step)
+        fraction = fraction_of(_at(times, samples.filled), start.t, step.t_step)
         y = interpolated(start.y, step.polynomial, fraction)
-        return Samples(samples.count + 1, samples.y.at[samples.count].set(y, mode="drop"))
+        return Samples(samples.filled + 1, samples.y.at[samples.filled].set(y, mode="drop"))
 
     return lax.while_loop(is_due, sample, samples) if len(samples.y) else samples
 

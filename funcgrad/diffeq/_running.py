@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _fixed_result(problem: Problem, layout: StateLayout, plan: Plan, inputs: Inp
         t = fnp.stack([inputs.t0, fnp.where(failed, inputs.t1, point.t)])
         y = fnp.stack([inputs.y0, last], -1)
     else:
-        t, is_reached = inputs.t_eval, fnp.arange(len(samples.y)) < samples.count
+        t, is_reached = inputs.t_eval, fnp.arange(len(samples.y)) < samples.filled
         y = fnp.where(is_reached, samples.y.T, fnp.where(failed, last, fnp.nan)[:, None])
     end = point.t, layout.unflatten(point.y)
     result = OdeResult(control.status, t, layout.unflatten(y), *end)
@@ -69,7 +70,7 @@ def solve_plainly(
     return _plain_result(layout, inputs, first, progress, batches)
 
 
-def _joined(parts: list[Any], counts: list[int]) -> Array:
+def _joined(parts: Sequence[Any], counts: list[int]) -> Array:
     rows = [np.asarray(part)[:count] for part, count in zip(parts, counts, strict=True)]
     return Concrete(np.concatenate(rows))
 
@@ -86,7 +87,7 @@ def _plain_result(
         if steps.polynomial is not None:
             solution = OdeSolution(t, y, steps.t_step, steps.polynomial, layout)
     if samples is not None and inputs.t_eval is not None:
-        count = samples.count.item()
+        count = samples.filled.item()
         t, y = inputs.t_eval[:count], samples.y[:count]
     end = point.t, layout.unflatten(point.y)
     result = OdeResult(control.status.item(), t, layout.unflatten(y.T), *end, solution)
@@ -95,16 +96,12 @@ def _plain_result(
         result.t_events, result.y_events = [], []
         for number, counts in enumerate(np.array([b.event_counts for b in batches]).T.tolist()):
             rows = (tree.map(lambda x, k=number: x[k], batch.events) for batch in batches)
-            times, states = (_joined(list(parts), counts) for parts in zip(*rows, strict=True))
+            times, states = (_joined(parts, counts) for parts in zip(*rows, strict=True))
             result.t_events.append(times)
             result.y_events.append(
                 tree.map(lambda x: fnp.moveaxis(x, -1, 0), layout.unflatten(states.T))
             )
     return result
-
-
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True}, repr=False)
 
 
 @tree_util.register_dataclass
@@ -116,7 +113,7 @@ class OdeSolution:
     _states: Array
     _ends: Array
     _polynomials: Array
-    _layout: StateLayout = _static()
+    _layout: StateLayout = dataclasses.field(metadata={"static": True})
 
     @property
     def t_min(self) -> Array:
@@ -147,9 +144,9 @@ class RepeatedSolve:
     each call takes the same steps again, and interpolates on the way."""
 
     _inputs: Inputs
-    _problem: Problem = _static()
-    _layout: StateLayout = _static()
-    _plan: Plan = _static()
+    _problem: Problem = dataclasses.field(metadata={"static": True})
+    _layout: StateLayout = dataclasses.field(metadata={"static": True})
+    _plan: Plan = dataclasses.field(metadata={"static": True})
 
     def __repr__(self) -> str:
         return "OdeSolution(solves again for each call)"

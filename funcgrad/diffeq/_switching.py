@@ -56,14 +56,10 @@ class Switching(Stepper):
     def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
         def unified(step: Step, is_suspect: Array, stiff_memory: Any) -> Step:
             """Both methods must return the same shapes."""
-            rows = (
-                1 if self.stiff is None else 1 + system.problem.interpolates if self.is_small else 3
-            )
+            missing_powers = self.degree - len(step.polynomial)
             return step._replace(
-                errors=fnp.broadcast_to(step.errors, (rows, system.size)),
-                polynomial=fnp.pad(
-                    step.polynomial, [(0, self.degree - len(step.polynomial)), (0, 0)]
-                ),
+                errors=fnp.broadcast_to(step.errors, (self._error_rows(system), system.size)),
+                polynomial=fnp.pad(step.polynomial, [(0, missing_powers), (0, 0)]),
                 memory=memory._replace(is_suspect=is_suspect, stiff=stiff_memory),
             )
 
@@ -71,18 +67,27 @@ class Switching(Stepper):
             return unified(*self._explicit_attempt(system, point, t, dense), memory.stiff)
 
         def stiff() -> Step:
-            if isinstance(self.stiff, Rosenbrock):
-                step, jacobian = self.stiff.attempt_with_jacobian(system, point, t)
-                # This bounds the sum of the squared eigenvalues, and does not depend on units.
-                radius = fnp.sqrt(fnp.sum(abs(jacobian * jacobian.T)))
-                return unified(
-                    step, abs(t - point.t) * radius < _NONSTIFF_SHARE * self.boundary, ()
-                )
-            assert self.stiff is not None
-            step = self.stiff.attempt(system, point, t, memory.stiff, dense)
-            return unified(step, fnp.array(False), step.memory)
+            step, is_suspect = self._stiff_attempt(system, point, t, memory.stiff, dense)
+            return unified(step, is_suspect, step.memory)
 
         return explicit() if self.stiff is None else lax.cond(memory.is_stiff, stiff, explicit)
+
+    def _error_rows(self, system: System) -> int:
+        if isinstance(self.stiff, Rosenbrock):
+            return 1 + system.problem.interpolates
+        # Backward differentiation estimates the error of three orders.
+        return 1 if self.stiff is None else 3
+
+    def _stiff_attempt(
+        self, system: System, point: Point, t: Array, memory: Any, dense: Any
+    ) -> tuple[Step, Array]:
+        assert self.stiff is not None
+        if not isinstance(self.stiff, Rosenbrock):
+            return self.stiff.attempt(system, point, t, memory, dense), fnp.array(False)
+        step, jacobian = self.stiff.attempt_with_jacobian(system, point, t)
+        # This bounds the sum of the squared eigenvalues, and does not depend on units.
+        radius = fnp.sqrt(fnp.sum(abs(jacobian * jacobian.T)))
+        return step, abs(t - point.t) * radius < _NONSTIFF_SHARE * self.boundary
 
     def _explicit_attempt(
         self, system: System, point: Point, t: Array, dense: Any
@@ -111,7 +116,8 @@ class Switching(Stepper):
             )
         vote = fnp.where(memory.is_suspect, 1, -1) * (error <= 1)
         evidence = fnp.maximum(memory.evidence + vote, 0)
-        switches = evidence >= _EVIDENCE
+        # The Jacobian can be NaN where the slope is not, as that of a square root is at zero.
+        switches = (evidence >= _EVIDENCE) | (self.is_small & memory.is_stiff & fnp.isnan(error))
         return (
             error,
             factor,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -151,7 +150,7 @@ class StateLayout(NamedTuple):
         for type in self.types:
             parts = []
             for _ in range(2 if type.dtype.kind == "c" else 1):
-                part = vector[start : start + math.prod(type.shape)]
+                part = vector[start : start + type.size]
                 parts.append(part.reshape(type.shape + vector.shape[1:]))
                 start += type.size
             leaves.append((lax.complex(*parts) if parts[1:] else parts[0]).astype(type.dtype))
@@ -166,8 +165,8 @@ class StateLayout(NamedTuple):
             leaves = [fnp.broadcast_to(fnp.asarray(x), type.shape) for x, type in pairs]
         except ValueError as error:
             raise ShapeError(f"{name} must be one number, or have the shape of y0.") from error
-        pairs = zip(leaves, self.types, strict=True)
-        return self.joined([x * (1 + 1j) if type.dtype.kind == "c" else x for x, type in pairs])
+        factors = [1 + 1j if type.dtype.kind == "c" else 1 for type in self.types]
+        return self.joined([x * factor for x, factor in zip(leaves, factors, strict=True)])
 
 
 @functools.lru_cache(maxsize=64)

@@ -72,7 +72,7 @@ def test_a_pytree_with_complex_and_single_precision_leaves_backwards(method):
 @slow
 @pytest.mark.parametrize("method", ["auto", "Radau", "BDF", "KenCarp4"])
 def test_single_precision(method):
-    solve = fg.jit(lambda y0: solve_ivp(decay, (0, 1), y0, method, [1], rtol=1e-4).y)
+    solve = fg.jit(lambda y0: solve_ivp(decay, (0, 1), y0, method, [1], rtol=[1e-4, 5e-5]).y)
     y = solve(np.ones(2, np.float32))
     assert y.dtype == np.float32
     np.testing.assert_allclose(y, np.exp(-1), rtol=1e-3)

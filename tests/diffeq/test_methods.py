@@ -138,6 +138,12 @@ def test_a_stiff_method_interpolates_a_solution_that_it_could_leap_over(method):
     np.testing.assert_allclose(result.y[0], np.sin(times), atol=2e-5)
 
 
+@slow
+def test_the_default_goes_on_explicitly_where_the_jacobian_is_nan():
+    result = solve_ivp(lambda t, y: [1e3 * (1 - y[0]) + np.sqrt(y[1]), 0 * t], (0, 1), [0, 0])
+    assert result.success and result.y[0, -1] == pytest.approx(1, rel=1e-2)
+
+
 def second_differences(n):
     return scipy.sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(n, n)) * (n + 1) ** 2
 
