@@ -96,7 +96,10 @@ def training_step(model, dtype, lib, rng):
 
 
 WORKLOADS = {
-    f"{model.__name__}_{dtype}": (dtype[0] + dtype[-2:], functools.partial(training_step, model, dtype))
+    f"{model.__name__}_{dtype}": (
+        dtype[0] + dtype[-2:],
+        functools.partial(training_step, model, dtype),
+    )
     for model in (burgers, convolutional, transformer)
     for dtype in ("float64", "float32")
 }

@@ -97,7 +97,7 @@ def hard_sigmoid(x: Any) -> Array:
 
 def hard_silu(x: Any) -> Array:
     """x * hard_sigmoid(x)."""
-    return fnp.maximum(as_float(x), -4) * hard_sigmoid(x)
+    return as_float(x) * hard_sigmoid(x)
 
 
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Array:

@@ -139,7 +139,9 @@ def _pooled(x: Array, start: Any, operation: Any, window: Any, stride: Any, padd
 def max_pool(x: Any, window: Any, stride: Any = None, padding: Any = "VALID") -> Array:
     """The largest element of each window. By default windows do not overlap."""
     x = fnp.asarray(x)
-    lowest = fnp.iinfo(x.dtype).min if x.dtype.kind in "iu" else x.dtype.kind != "b" and -math.inf
+    lowest = False if x.dtype == bool else -math.inf
+    if x.dtype.kind in "iu":
+        lowest = fnp.iinfo(x.dtype).min
     return _pooled(x, lowest, lax.max, window, stride, padding)
 
 

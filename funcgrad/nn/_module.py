@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -77,7 +78,7 @@ def _taken_apart(module: Any) -> tuple[list[Any], _Layout, tuple[str, ...]]:
     return [vars(module)[name] for name in layout.children], layout, layout.children
 
 
-class _Sealing(type):
+class _Sealing(abc.ABCMeta):
     """Settles which attributes are leaves when `__init__` ends, so `tree.map` cannot change it."""
 
     def __call__(cls, *args: Any, **keywords: Any) -> Any:

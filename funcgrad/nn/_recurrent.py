@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from typing import Any
 
 from funcgrad import lax, random, tree
@@ -33,8 +34,9 @@ class _Recurrent(Module):
     def _from_zeros(self, zeros: Array) -> Any:
         return zeros
 
+    @abc.abstractmethod
     def _advanced(self, state: Any, driven: Array) -> tuple[Any, Array]:
-        raise NotImplementedError
+        """The next state and the output, given the input's part of the gates."""
 
     def step(self, state: Any, x: Any) -> tuple[Any, Array]:
         """The next state and the output, for one time. It suits `lax.scan`."""

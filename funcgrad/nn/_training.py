@@ -111,7 +111,9 @@ def _compiled_step(loss: Callable[..., Any], optimizer: optim.GradientTransforma
             tree.map(fnp.conj, gradients), model.optimizer_state, model.params
         )
         model = _Model(optim.apply_updates(model.params, updates), state, optimizer_state)
-        finite = [fnp.all(fnp.isfinite(leaf)) for leaf in tree.leaves((model.params, value))]
+        # An infinite statistic in the optimiser would freeze its parameter without a sign.
+        checked = tree.leaves((value, model.params, optimizer_state))
+        finite = [fnp.all(fnp.isfinite(leaf)) for leaf in checked]
         return model, value, fnp.all(fnp.stack(finite))
 
     return fg.jit(step)
@@ -136,7 +138,9 @@ class _Trainer:
         previous = None
         while run.step < total and not self._out_of_patience():
             epoch, first = divmod(run.step, self.examples.steps)
-            for batch in self.examples.epoch(random.fold_in(order_key, epoch), first):
+            is_one_batch = self.examples.batch_size >= self.examples.count
+            shuffle = None if is_one_batch else random.fold_in(order_key, epoch)
+            for batch in self.examples.epoch(shuffle, first):
                 model, value, is_finite = self.take_step(run.model, batch, step_key, run.step)
                 if not is_finite:
                     return self._failed(float(value), previous)

@@ -74,6 +74,11 @@ def test_nan_stops_training_and_keeps_the_last_good_state(loss, cause, tmp_path)
     assert fg.load(tmp_path / "run")["params"] == 2
 
 
+def test_an_overflow_in_the_optimiser_stops_training():
+    with pytest.warns(RuntimeWarning, match="step 0, where the update is not finite"):
+        nn.fit(lambda x, *_: 1e200 * x, 0.0, optim.adam(0.1), X, key=KEY, epochs=3)
+
+
 def noisy_run(epochs=4, **options):
     def loss(params, state, batch, key):
         norm, head = params
