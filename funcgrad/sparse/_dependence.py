@@ -27,8 +27,8 @@ from funcgrad.primitives.views import View
 
 Dependence: TypeAlias = Any
 
-# About 1 GB while it is built.
-_MOST_ENTRIES = 1 << 27
+# Beyond this, building a pattern takes gigabytes.
+_MOST_ENTRIES = 1 << 26
 
 
 class Operand(NamedTuple):
@@ -36,6 +36,8 @@ class Operand(NamedTuple):
     dependence: Dependence
     # Computes its value if that is the same for every input, and otherwise gives None.
     known: Callable[[], NDArray | None] = lambda: None
+    # Computes where it can be nonzero, if anything is known of that.
+    nonzeros: Callable[[], NDArray | None] = lambda: None
 
 
 def numbers(shape: Shape) -> NDArray:
@@ -201,9 +203,9 @@ def _dot(equation: Equation, *operands: Operand) -> Dependence:
         own, size = grouped(numbers(x.type.shape), side), equation.outputs[0].type.size
         batches, free, _ = own.shape
         # With the free axis of x in the middle, whichever side it is on.
-        results = np.arange(size).reshape(batches, -1, free).swapaxes(1, 2) if side else None
-        results = np.arange(size).reshape(batches, free, -1) if results is None else results
-        weights = other.known()
+        results = np.arange(size).reshape((batches, -1, free) if side else (batches, free, -1))
+        results = results.swapaxes(1, 2) if side else results
+        weights = other.nonzeros()
         if weights is not None and not weights.all():
             batch, column, term = np.nonzero(grouped(weights, 1 - side))
             check_size(len(batch) * free)
@@ -218,7 +220,7 @@ def _dot(equation: Equation, *operands: Operand) -> Dependence:
 
 def _correlate(equation: Equation, x: Operand, kernel: Operand) -> Dependence:
     type, batch = equation.outputs[0].type, equation.params["batch"]
-    axes, weights = tuple(range(batch, type.ndim)), kernel.known()
+    axes, weights = tuple(range(batch, type.ndim)), kernel.nonzeros()
     taps = np.ones(kernel.type.shape[batch:], bool)
     taps = taps if weights is None else weights.any(tuple(range(batch)))
     windows = np.lib.stride_tricks.sliding_window_view(numbers(x.type.shape), taps.shape, axes)  # type: ignore[call-overload]

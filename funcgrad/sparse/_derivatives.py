@@ -179,7 +179,7 @@ def _evaluated(function: _Traced, pattern: Pattern) -> CSR:
 def _filled(
     data: Array, derivative: Function, types: Sequence[ArrayType], colouring: Colouring
 ) -> Array:
-    """`data` with the entries that `derivative` gives, for a seed of these types for each colour."""
+    """`data` with the entries that `derivative` gives for each colour's seed, of these `types`."""
     count, seeds = len(colouring.entries), []
     for type, colours in zip(types, _pieces(colouring.colours, types), strict=True):
         numbers = ops.convert(ops.iota(type.stacked(count).shape), colours.dtype)

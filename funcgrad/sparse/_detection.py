@@ -21,6 +21,7 @@ from funcgrad.core.source import replayed_source
 from funcgrad.core.staging import stage_closed
 from funcgrad.core.trace import EVALUATION, BatchAxis, under
 from funcgrad.core.types import ArrayType, NDArray
+from funcgrad.sparse._constants import Constants
 from funcgrad.sparse._dependence import (
     Dependence,
     Operand,
@@ -39,8 +40,8 @@ from funcgrad.transforms.control.loop import STEP, Loop, Parts, parts_of
 from funcgrad.transforms.control.scan import scan
 from funcgrad.transforms.transposition import dependent_results
 
-# A scan is followed step by step if that takes no more than this many equations.
-_MOST_FOLLOWED_EQUATIONS = 50_000
+# A scan is followed step by step if that takes no more equations, or if it indexes by step.
+_MOST_FOLLOWED_EQUATIONS = 20_000
 
 
 def detect(program: Program, count: int) -> Pattern:
@@ -63,60 +64,16 @@ def _spans(sizes: Sequence[int]) -> list[tuple[int, int]]:
     return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
-class _Constants:
-    """The values in a program that are the same for every input, computed when they are needed."""
-
-    def __init__(self, program: Program, inputs: Sequence[Operand]):
-        self._inputs = {v: x.known for v, x in zip(program.inputs, inputs, strict=True)}
-        self._producers = {v: each for each in program.equations for v in each.outputs}
-        self._values: dict[Atom, NDArray | None] = {}
-
-    def value(self, wanted: Atom) -> NDArray | None:
-        # An explicit stack, since a chain of equations can be as long as the program.
-        waiting = [wanted]
-        while waiting:
-            atom = waiting.pop()
-            if isinstance(atom, Literal):
-                self._values[atom] = atom.value
-            elif atom in self._inputs:
-                self._values[atom] = self._inputs[atom]()
-            elif atom not in self._values:
-                equation = self._producers[atom]
-                if missing := [each for each in equation.inputs if each not in self._values]:
-                    waiting += [atom, *missing]
-                else:
-                    self._values.update(zip(equation.outputs, self._run(equation), strict=True))
-        return self._values[wanted]
-
-    def _run(self, equation: Equation) -> list[Any]:
-        primitive, values = equation.primitive, [self._values[atom] for atom in equation.inputs]
-        unknown = [None] * len(equation.outputs)
-        if not all(presence(values)) or equation.effects or primitive.axis_names(equation.params):
-            return unknown
-        if any(isinstance(each.primitive, Loop) for each in _nested(equation)):
-            # It may be in a branch that is never taken, and never end.
-            return unknown
-        try:
-            results = primitive.bind_all(*map(Concrete, present(values)), **equation.params)
-        except IndexError:
-            return unknown
-        return [result._value for result in results]
-
-
-def _nested(equation: Equation) -> list[Equation]:
-    inner = (each for program in equation.programs for each in program.all_equations())
-    return [each for each in (equation, *inner) if each.primitive is not scan]
-
-
 def _follow(program: Program, inputs: Sequence[Operand]) -> list[Operand]:
-    constants = _Constants(program, inputs)
+    constants = Constants(program, inputs)
     found: dict[Atom, Dependence] = {
         variable: x.dependence for variable, x in zip(program.inputs, inputs, strict=True)
     }
 
     def read(atom: Atom) -> Operand:
         dependence = found.get(atom) if atom.type.size else None
-        return Operand(atom.type, dependence, functools.partial(constants.value, atom))
+        facts = (functools.partial(fact, atom) for fact in (constants.value, constants.nonzeros))
+        return Operand(atom.type, dependence, *facts)
 
     token = replayed_source.set(None)
     try:
@@ -182,12 +139,26 @@ def _loop(equation: Equation, operands: Parts[Operand]) -> list[Dependence]:
     short = params["length"] * sum(1 for _ in body.all_equations()) <= _MOST_FOLLOWED_EQUATIONS
     if not any(carried) and not (carried and short):
         return [None] * len(carried) + _side_by_side(equation, operands)
-    if short:
+    if short or _indexes_by_step(equation):
         return _step_by_step(equation, operands)
     rows = [_any_row(sequence) for sequence in operands.sequences]
     results = _dependences(_settled(body, operands._replace(sequences=rows)))
     stacks = zip(results[len(carried) :], body.output_types[len(carried) :], strict=True)
     return results[: len(carried)] + [_repeated(x, type, params["length"]) for x, type in stacks]
+
+
+def _indexes_by_step(equation: Equation) -> bool:
+    """Whether steps may address different elements, which only following each can tell apart."""
+    (body,) = equation.programs
+    inputs = parts_of(body.inputs, equation.params)
+    varying = [x for x in inputs.carry + inputs.sequences if x.type.dtype.kind in "iu"]
+    reached: set[Atom] = {inputs.control, *varying}
+    for each in body.equations:
+        if not reached.isdisjoint(each.inputs):
+            if each.primitive.name in ("gather", "scatter"):
+                return True
+            reached.update(x for x in each.outputs if x.type.dtype.kind in "iu")
+    return False
 
 
 def _any_row(sequence: Operand) -> Operand:

@@ -25,9 +25,9 @@ from funcgrad.sparse import _plan as layout
 from funcgrad.sparse._pivoted import solve_with_pivoting
 from funcgrad.sparse._pointers import address, advance, external, is_complex, reference
 
-# Relative to the rest of its column. It balances the change of the matrix against the growth of
-# the factors. At the usual 1e-8, that growth makes sound pivots after it look tiny too.
-_SMALLEST_PIVOT = 1e-6
+# Both are relative to the rest of the pivot's column. They differ because the growth that follows
+# an enlarged pivot makes sound ones look as small as it is.
+_SMALLEST_PIVOT, _ENLARGED_PIVOT = 1e-12, 1e-7
 _ACCEPTED_ERROR = 1e-14
 _MOST_REFINEMENTS = 10
 _SMALLEST_BLAS_PRODUCT = 256
@@ -147,9 +147,9 @@ def _eliminate(record: Any, factors: Any, pivots: Any) -> int:
         if best != step:
             for j in range(length):
                 row[j], upper[best * length + j] = upper[best * length + j], row[j]
-        floor = _SMALLEST_PIVOT * _largest(column, border)
-        if _size(row[step]) < floor:
-            row[step], enlarged = floor, enlarged + 1
+        largest = _largest(column, border)
+        if _size(row[step]) < _SMALLEST_PIVOT * largest:
+            row[step], enlarged = _ENLARGED_PIVOT * largest, enlarged + 1
         if not _size(row[step]) > 0:
             return -1
         inverse = row[step] = 1.0 / row[step]

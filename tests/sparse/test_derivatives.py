@@ -44,7 +44,7 @@ def springs(x):
 
 
 def filled_in_turn(x):
-    return lax.fori_loop(0, N - 1, lambda i, y: y.at[i].set(x[i] * x[i + 1]), x)
+    return lax.fori_loop(0, len(x) - 1, lambda i, y: y.at[i].set(x[i] * x[i + 1]), x)
 
 
 def halved_until_small(x):
@@ -71,6 +71,7 @@ EXACT = {
     "constant mask": lambda x: fnp.where(np.arange(N) % 3 == 0, x, x[::-1] ** 2),
     "triangle": lambda x: fnp.tril(x.reshape(3, 4)),
     "constant matrix": lambda x: fnp.tanh(BANDED @ x) + x @ BANDED,
+    "scaled matrix": lambda x: (x[0] * np.eye(N, k=2) - BANDED / x[0] ** 2).T @ x**2,
     "sparse matrix": lambda x: sparse.CSR(BANDED) @ x**2,
     "batched product": lambda x: x[:8].reshape(2, 2, 2) @ x[8:].reshape(2, 2, 1),
     "running sum": lambda x: fnp.cumsum(x.reshape(3, 4), 1),
@@ -152,6 +153,15 @@ def test_random_programs_match_dense_jacobians(seed):
     # The second keeps the integer and the mask unknown.
     for got in (sparse.jacobian(f)(point, *controls), fg.jit(sparse.jacobian(f))(point, *controls)):
         assert_matches(got.todense(), want, atol=1e-9 * np.max(abs(want), initial=1))
+
+
+@pytest.mark.slow
+def test_a_long_loop_that_indexes_by_step_is_followed():
+    x = sample(1500)
+    got = sparse.jacobian(filled_in_turn)(x)
+    want = np.diag(np.append(x[1:], 1)) + np.diag(x[:-1], 1)
+    assert got.nnz == np.count_nonzero(want)
+    assert_matches(got.todense(), want)
 
 
 def test_an_unknown_primitive_makes_everything_depend_on_everything():

@@ -1,0 +1,91 @@
+"""What pattern detection can know of a program's values, whatever its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funcgrad.core.array import Concrete
+from funcgrad.core.program import Atom, Equation, Literal, Program
+from funcgrad.core.pruning import presence, present
+from funcgrad.core.types import NDArray
+from funcgrad.primitives.views import View
+from funcgrad.sparse._dependence import Operand
+from funcgrad.transforms.control.loop import Loop
+from funcgrad.transforms.control.scan import scan
+
+_DEEPEST_SEARCH = 8
+# Where a result can be nonzero, from where its operands can.
+_KEEP_ZEROS: dict[str, Callable[..., NDArray]] = {
+    "add": np.logical_or,
+    "subtract": np.logical_or,
+    "multiply": np.logical_and,
+    "divide": lambda numerator, _: numerator,
+    "negative": lambda x: x,
+    "convert": lambda x, **_: x,
+}
+
+
+class Constants:
+    """The values in a program that are the same for every input, computed when they are needed."""
+
+    def __init__(self, program: Program, inputs: Sequence[Operand]):
+        self._inputs: dict[Atom, Operand] = dict(zip(program.inputs, inputs, strict=True))
+        self._producers: dict[Atom, Equation] = {v: each for each in program.equations for v in each.outputs}
+        self._values: dict[Atom, NDArray | None] = {}
+
+    def value(self, wanted: Atom) -> NDArray | None:
+        # An explicit stack, since a chain of equations can be as long as the program.
+        waiting = [wanted]
+        while waiting:
+            atom = waiting.pop()
+            if isinstance(atom, Literal):
+                self._values[atom] = atom.value
+            elif atom in self._inputs:
+                self._values[atom] = self._inputs[atom].known()
+            elif atom not in self._values:
+                equation = self._producers[atom]
+                if missing := [each for each in equation.inputs if each not in self._values]:
+                    waiting += [atom, *missing]
+                else:
+                    self._values.update(zip(equation.outputs, self._run(equation), strict=True))
+        return self._values[wanted]
+
+    def nonzeros(self, atom: Atom, depth: int = _DEEPEST_SEARCH) -> NDArray:
+        """Where it can be nonzero. A constant matrix keeps its zeros when a parameter scales it."""
+        anywhere = np.broadcast_to(True, atom.type.shape)
+        # A scalar is a parameter, even if its present value is zero.
+        if not atom.type.shape or not depth:
+            return anywhere
+        if (value := self.value(atom)) is not None:
+            return value != 0
+        if atom in self._inputs:
+            given = self._inputs[atom].nonzeros()
+            return anywhere if given is None else given
+        primitive, inputs, _, params, _ = self._producers[atom]
+        rule = primitive.evaluate if isinstance(primitive, View) else _KEEP_ZEROS.get(primitive.name)
+        if rule is None:
+            return anywhere
+        return anywhere & rule(*(self.nonzeros(each, depth - 1) for each in inputs), **params)
+
+    def _run(self, equation: Equation) -> list[Any]:
+        primitive, values = equation.primitive, [self._values[atom] for atom in equation.inputs]
+        unknown = [None] * len(equation.outputs)
+        if not all(presence(values)) or equation.effects or primitive.axis_names(equation.params):
+            return unknown
+        if _may_never_end(equation):
+            return unknown
+        try:
+            results = primitive.bind_all(*map(Concrete, present(values)), **equation.params)
+        except IndexError:
+            return unknown
+        return [result._value for result in results]
+
+
+def _may_never_end(equation: Equation) -> bool:
+    """Such an equation could be in a branch that is never taken, so it is not safe to run."""
+    inner = (each for program in equation.programs for each in program.all_equations())
+    primitives = (each.primitive for each in (equation, *inner))
+    return any(isinstance(each, Loop) and each is not scan for each in primitives)
