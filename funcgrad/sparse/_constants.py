@@ -1,15 +1,18 @@
-"""What pattern detection can know of a program's values, whatever its inputs."""
+"""What can be known of a program's values whatever its inputs, and so may decide a pattern."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from funcgrad.core.array import Concrete
+from funcgrad.core.array import Array, Concrete
 from funcgrad.core.program import Atom, Equation, Literal, Program
 from funcgrad.core.pruning import presence, present
+from funcgrad.core.staging import StagedTracer
+from funcgrad.core.trace import EVALUATION, under
 from funcgrad.core.types import NDArray
 from funcgrad.primitives.views import View
 from funcgrad.sparse._dependence import Operand
@@ -33,7 +36,9 @@ class Constants:
 
     def __init__(self, program: Program, inputs: Sequence[Operand]):
         self._inputs: dict[Atom, Operand] = dict(zip(program.inputs, inputs, strict=True))
-        self._producers: dict[Atom, Equation] = {v: each for each in program.equations for v in each.outputs}
+        self._producers: dict[Atom, Equation] = {
+            v: each for each in program.equations for v in each.outputs
+        }
         self._values: dict[Atom, NDArray | None] = {}
 
     def value(self, wanted: Atom) -> NDArray | None:
@@ -65,7 +70,9 @@ class Constants:
             given = self._inputs[atom].nonzeros()
             return anywhere if given is None else given
         primitive, inputs, _, params, _ = self._producers[atom]
-        rule = primitive.evaluate if isinstance(primitive, View) else _KEEP_ZEROS.get(primitive.name)
+        rule = (
+            primitive.evaluate if isinstance(primitive, View) else _KEEP_ZEROS.get(primitive.name)
+        )
         if rule is None:
             return anywhere
         return anywhere & rule(*(self.nonzeros(each, depth - 1) for each in inputs), **params)
@@ -82,6 +89,17 @@ class Constants:
         except IndexError:
             return unknown
         return [result._value for result in results]
+
+
+def constant_value(array: Array) -> NDArray | None:
+    """Its value, even if it is traced, as long as it was computed from constants alone."""
+    if not isinstance(array, StagedTracer):
+        return array._value if isinstance(array, Concrete) else None
+    program, captured = array.owner.finish([array])
+    inputs = [Operand(x.type, None, functools.partial(constant_value, x)) for x in captured]
+    inputs += [Operand(type, None) for type in program.input_types[len(captured) :]]
+    with under(EVALUATION):
+        return Constants(program, inputs).value(program.outputs[0])
 
 
 def _may_never_end(equation: Equation) -> bool:

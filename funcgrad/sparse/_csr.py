@@ -19,8 +19,8 @@ from funcgrad.core.errors import (
     IndexingError,
     ShapeError,
 )
-from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import DType, NDArray
+from funcgrad.sparse._constants import constant_value
 from funcgrad.sparse._pattern import Pattern, accumulate, rearranged, take
 
 
@@ -54,7 +54,7 @@ class CSR:
         values = fnp.asarray(values)
         common = fnp.broadcast_shapes(rows.shape, columns.shape, values.shape)
         rows, columns = (np.broadcast_to(each, common).ravel() for each in (rows, columns))
-        size = _matrix_shape(shape or [each.max(initial=-1) + 1 for each in (rows, columns)])
+        size = _matrix_shape(shape, [each.max(initial=-1) + 1 for each in (rows, columns)])
         for name, indices, extent in zip(("row", "column"), (rows, columns), size, strict=True):
             if (outside := indices[(indices < 0) | (indices >= extent)]).size:
                 raise IndexingError(f"There is no {name} {outside[0]} in a matrix of shape {size}.")
@@ -156,14 +156,15 @@ class CSR:
     dot = __matmul__
 
     def __rmatmul__(self, other: Any) -> Any:
-        if is_sparse(other):
-            return _product(as_csr(other), self)
         x = fnp.asarray(other)
         if x.ndim not in (1, 2) or x.shape[-1] != self.shape[0]:
             raise _product_error(x.shape, self.shape)
         return (self.T @ x.T).T
 
     def __add__(self, other: Any) -> CSR:
+        # Python's sum starts from 0.
+        if isinstance(other, int) and not other:
+            return self
         if not is_sparse(other):
             raise ArgumentError(
                 "Only a sparse matrix can be added to a sparse matrix.",
@@ -250,14 +251,15 @@ def values_of(matrix: CSR) -> Array:
 
 
 def _known(array: Any, what: str, fix: str = "") -> NDArray:
-    if isinstance(array, Tracer):
+    value = constant_value(array) if isinstance(array, Array) else array
+    if value is None and isinstance(array, Array):
         raise ConcretizationTypeError(
             f"{what} of this sparse matrix must be known while tracing, but are traced.",
             fix=fix
-            or "Compute the positions with NumPy, close over them rather than passing them to "
-            "jit, and use CSR.from_triplets(rows, columns, values, shape).",
+            or "Close over the positions rather than passing them to jit, and use "
+            "CSR.from_triplets(rows, columns, values, shape).",
         )
-    return np.array(array)
+    return np.array(value)
 
 
 def _known_indices(indices: Any, name: str) -> NDArray:
@@ -267,26 +269,29 @@ def _known_indices(indices: Any, name: str) -> NDArray:
     return known.astype(np.int64)
 
 
-def _matrix_shape(shape: Sequence[int]) -> tuple[int, int]:
+def _matrix_shape(given: Sequence[int] | None, default: Sequence[int]) -> tuple[int, int]:
+    shape = default if given is None else given
     if np.shape(shape) != (2,) or min(shape) < 0:
         raise ShapeError(f"The shape of a matrix is two sizes, not {shape}.")
     return operator.index(shape[0]), operator.index(shape[1])
 
 
 def _from_parts(parts: tuple[Any, ...], shape: Sequence[int] | None) -> CSR:
-    if len(parts) == 2 and np.iterable(parts[1]) and len(parts[1]) == 2:
+    if len(parts) == 2 and hasattr(parts[1], "__len__") and len(parts[1]) == 2:
         data, (rows, columns) = parts
         return CSR.from_triplets(rows, columns, data, shape)
     if len(parts) != 3:
         raise ArgumentError("CSR takes (data, indices, indptr) or (data, (rows, columns)).")
     indices, indptr = _known_indices(parts[1], "indices"), _known_indices(parts[2], "row pointers")
-    height, lengths = shape[0] if shape else indptr.size - 1, np.diff(indptr.ravel())
+    size = _matrix_shape(shape, (indptr.size - 1, indices.max(initial=-1) + 1))
+    height, lengths = size[0], np.diff(indptr.ravel())
+    if fnp.shape(parts[0]) != indices.shape:
+        raise ShapeError(f"data has shape {fnp.shape(parts[0])}, but indices has {indices.shape}.")
     spans_all = indptr.shape == (height + 1,) and [*indptr[:1], *indptr[-1:]] == [0, indices.size]
     if not spans_all or (lengths < 0).any():
         raise ShapeError(f"indptr must rise from 0 to {indices.size} in {height + 1} numbers.")
     rows = np.repeat(np.arange(height), lengths)
-    shape = shape or (height, indices.max(initial=-1) + 1)
-    return CSR.from_triplets(rows, indices, parts[0], shape)
+    return CSR.from_triplets(rows, indices, parts[0], size)
 
 
 def _product_error(left: Sequence[int], right: Sequence[int]) -> ShapeError:
@@ -329,7 +334,7 @@ def diags(diagonals: Any, offsets: Any = 0, shape: Sequence[int] | None = None) 
     vectors = [fnp.atleast_1d(fnp.asarray(diagonal)) for diagonal in diagonals]
     if not vectors or len(vectors) != len(offsets):
         raise ShapeError(f"There are {len(vectors)} diagonals but {len(offsets)} offsets.")
-    height, width = _matrix_shape(shape or [len(vectors[0]) + abs(offsets[0])] * 2)
+    height, width = _matrix_shape(shape, [len(vectors[0]) + abs(offsets[0])] * 2)
     rows = [np.arange(max(-offset, 0), min(height, width - offset)) for offset in offsets]
     for vector, row, offset in zip(vectors, rows, offsets, strict=True):
         if vector.shape not in ((1,), row.shape):

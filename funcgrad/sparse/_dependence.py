@@ -107,7 +107,7 @@ def everything(operands: Sequence[Operand], types: Sequence[ArrayType], batch: i
     return [picked(pool, collapsed(each.shape, tuple(range(batch, each.ndim)))) for each in types]
 
 
-def _rearranged(operands: Sequence[Operand], move: Callable[..., NDArray]) -> Dependence:
+def _rearranged(operands: Sequence[Operand], move: Callable[..., Any]) -> Dependence:
     """Follow the elements through `move`, by applying it to their numbers from 1."""
     labels, count = [], 0
     for x in operands:
@@ -222,8 +222,8 @@ def _correlate(equation: Equation, x: Operand, kernel: Operand) -> Dependence:
     type, batch = equation.outputs[0].type, equation.params["batch"]
     axes, weights = tuple(range(batch, type.ndim)), kernel.nonzeros()
     taps = np.ones(kernel.type.shape[batch:], bool)
-    taps = taps if weights is None else weights.any(tuple(range(batch)))
-    windows = np.lib.stride_tricks.sliding_window_view(numbers(x.type.shape), taps.shape, axes)  # type: ignore[call-overload]
+    taps = taps if weights is None else np.asarray(weights.any(tuple(range(batch))))
+    windows = np.lib.stride_tricks.sliding_window_view(numbers(x.type.shape), taps.shape, axes)
     check_size(type.size * int(taps.sum()))
     sliding = linked(x.dependence, numbers(type.shape)[..., None], windows[..., taps], type.size)
     return union([sliding, *everything([kernel], [type], batch)])

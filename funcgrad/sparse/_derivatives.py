@@ -112,17 +112,18 @@ class _Traced(NamedTuple):
     others: list[Array]
     inputs: list[Array]
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self.program(*self.others, *inputs)
 
     def forward(self, tangents: list[Array]) -> list[Array]:
-        return jvp(self, (self.inputs,), (tangents,))[1]
+        return jvp(self.run, (self.inputs,), (tangents,))[1]
 
 
 def _traced(
     fun: Function, argnums: Argnums, args: Any, kwargs: Any, inputs: list[Array]
 ) -> _Traced:
     """Arguments that hold floats stay unknown, so that the pattern is the same for any values."""
+    treedef: Any
     leaves, treedef = tree.flatten((args, kwargs))
 
     def attempt(unknown: Sequence[bool]) -> _Traced:
@@ -130,8 +131,10 @@ def _traced(
 
         def flat(*values: Array) -> list[Array]:
             traced = layout.marked(values[: len(others)])
-            arguments = treedef.unflatten(merged(unknown, traced, chosen(leaves, negated(unknown))))
-            restricted, point = select_arguments(fun, argnums, *arguments, _NAME)
+            positional, named = treedef.unflatten(
+                merged(unknown, traced, chosen(leaves, negated(unknown)))
+            )
+            restricted, point = select_arguments(fun, argnums, positional, named, _NAME)
             result = restricted(flatten_arrays(point, "x")[1].rebuild(values[len(others) :]))
             return flatten_arrays(result, "result")[0]
 
@@ -171,7 +174,7 @@ def _evaluated(function: _Traced, pattern: Pattern) -> CSR:
     if len(forward.entries):
         data = _filled(data, function.forward, inputs, forward)
     if len(reverse.entries):
-        pull_back = vjp(function, function.inputs)[1]
+        pull_back = vjp(function.run, function.inputs)[1]
         data = _filled(data, lambda seeds: pull_back(seeds)[0], outputs, reverse)
     return with_pattern(pattern, data)
 

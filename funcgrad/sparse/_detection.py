@@ -9,13 +9,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from funcgrad.core.array import Array, Concrete
-from funcgrad.core.program import Atom, Equation, Literal, Program
+from funcgrad.core.array import Array
+from funcgrad.core.program import Atom, Equation, Program
 from funcgrad.core.pruning import fixpoint, presence, present, without_dead_code
 from funcgrad.core.source import replayed_source
 from funcgrad.core.staging import stage_closed
@@ -106,7 +105,7 @@ def _results(equation: Equation, operands: Sequence[Operand]) -> list[Dependence
     if primitive.name == "linear_solve":
         count = equation.params["constants"]
         separate = not any(_depends(operands[:count]))
-        return everything(operands, types, equation.params["system"].batch_axes * separate)
+        return everything(operands, types, equation.params["rule"].batch_axes * separate)
     if primitive is branch:
         cases = [_dependences(_follow(program, operands)) for program in equation.programs]
         return list(map(union, zip(*cases, everything(operands[:1], types), strict=True)))
@@ -227,8 +226,9 @@ def _or_empty(x: Operand, width: int) -> Dependence:
 def _side_by_side(equation: Equation, operands: Parts[Operand]) -> list[Dependence]:
     """The stacked results of a scan whose steps pass no dependence to each other."""
     (body,), length = equation.programs, equation.params["length"]
-    if len(body.equations) == 1 and body.equations[0].programs:
-        # This is how vmap maps a loop or a branch, so batching it would give the same again.
+    # Batching control flow gives a map again. It helps only to follow indices into shared arrays.
+    nested = any(each.programs for each in body.equations)
+    if nested and (len(body.equations) == 1 or not any(_depends(operands.constants))):
         return _by_common_pattern(body, length, operands)
     steps = _constant(STEP.stacked(length), None, np.arange(length))
     carry = [Operand(x.type.stacked(length), None) for x in operands.carry]

@@ -36,7 +36,8 @@ def pattern_of(program: Program, count: int) -> Pattern:
     for piece in _contents(linearised):
         digest.update(piece)
     key = digest.digest()
-    pattern = _patterns[key] = _patterns.pop(key, None) or detect(linearised, count)
+    known = _patterns.pop(key, None)
+    pattern = _patterns[key] = known or detect(linearised, count)
     for stale in list(_patterns)[:-_MOST_REMEMBERED]:
         _patterns.pop(stale, None)
     return pattern
@@ -53,7 +54,7 @@ def _contents(program: Program) -> Iterator[bytes]:
     yield from map(spelled, program.inputs)
     for equation in program.equations:
         # A body says all that these do about the values of a call.
-        described = {"programs", "rule", "system"} if equation.programs else set()
+        described = {"programs", "rule"} if equation.programs else set()
         options = [item for item in equation.params.items() if item[0] not in described]
         yield f"\n{equation.primitive.name} {parameter_text(options)}".encode()
         yield from map(spelled, equation.inputs)

@@ -21,7 +21,7 @@ class Pattern:
         self.indptr, self.indices = frozen_indices(indptr), frozen_indices(indices)
         self.shape = (int(shape[0]), int(shape[1]))
         self.size = len(indices)
-        digest = hashlib.sha256(np.array(self.shape))
+        digest = hashlib.sha256(repr(self.shape).encode())
         digest.update(self.indptr.data)
         digest.update(self.indices.data)
         self._digest = digest.digest()

@@ -21,7 +21,8 @@ _LARGEST_BACKWARD_ERROR = 1e-12
 
 
 def _view(location: int, length: int, dtype: DType) -> NDArray:
-    return np.frombuffer((ctypes.c_char * (length * dtype.itemsize)).from_address(location), dtype)
+    memory = (ctypes.c_char * (length * dtype.itemsize)).from_address(location)
+    return np.frombuffer(memoryview(memory), dtype)
 
 
 def _matrix(indptr: bytes, indices: bytes, data: bytes, dtype: DType) -> Any:
@@ -64,7 +65,7 @@ def solve_with_pivoting(
     # SciPy frees factors only on the thread that made them, so just one thread may keep any.
     on_main_thread = threading.get_ident() == threading.main_thread().ident
     factorise = _factored if on_main_thread else _factored.__wrapped__
-    contents = *(part.tobytes() for part in parts), dtype
+    contents: list[Any] = [*(part.tobytes() for part in parts), dtype]
     if (factors := factorise(*contents)) is not None:
         matrix = _matrix(*contents).T if transposed else _matrix(*contents)
         solve = functools.partial(factors.solve, trans="T" if transposed else "N")

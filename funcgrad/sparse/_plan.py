@@ -128,7 +128,8 @@ def _minimum_degree_order(graph: Any) -> NDArray:
 
 def _grouped(upper: Any) -> list[_Front]:
     """The roots of the tree of fronts, from each unknown's couplings to later ones."""
-    indices, roots = upper.indices.tolist(), []
+    indices = upper.indices.tolist()
+    roots: list[_Front] = []
     waiting: dict[int, list[_Front]] = {}
     for unknown, (start, stop) in enumerate(itertools.pairwise(upper.indptr.tolist())):
         children = waiting.pop(unknown, [])

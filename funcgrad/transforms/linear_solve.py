@@ -59,14 +59,14 @@ def linear_solve(
     count, solve = len(constants), method or system.solve
     operands = [*constants, *b]
     program = stage_closed(lambda *xs: solve(xs[:count], xs[count:]), [x.type for x in operands])
-    return _linear_solve.bind_all(*operands, programs=(program,), system=system, constants=count)
+    return _linear_solve.bind_all(*operands, programs=(program,), rule=system, constants=count)
 
 
 class _LinearSolve(Call):
-    """Its operands are the system's `constants`, then the right-hand side."""
+    """Its `rule` is a `System`, whose `constants` precede the right-hand side as operands."""
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Duals:
-        system, count = params["system"], params["constants"]
+        system, count = params["rule"], params["constants"]
         results = self.bind_all(*primals, **params)
         constants, changes = primals[:count], list(tangents[count:])
         x, extras = results[: len(changes)], results[len(changes) :]
@@ -80,7 +80,7 @@ class _LinearSolve(Call):
     def transpose(
         self, cotangents: Sequence[Cotangent | None], *operands: Any, **params: Any
     ) -> None:
-        system, count = params["system"], params["constants"]
+        system, count = params["rule"], params["constants"]
         constants, b = operands[:count], operands[count:]
         if any(isinstance(constant, Accumulator) for constant in constants):
             raise not_linear_error(self)
@@ -93,7 +93,7 @@ class _LinearSolve(Call):
                 leaf.add(Cotangent(result) if used is None else _only_where(used, result))
 
     def batch(self, axis: BatchAxis, operands: Any, batched: Flags, **params: Any) -> Batches:
-        (program,), system, count = params["programs"], params["system"], params["constants"]
+        (program,), system, count = params["programs"], params["rule"], params["constants"]
         b = ops.all_batched(axis, operands[count:], batched[count:])
         flags = (*batched[:count], *[True] * len(b))
 

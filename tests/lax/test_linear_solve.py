@@ -34,6 +34,11 @@ def test_second_order_under_vmap():
     fg.test_util.check_grads(fg.vmap(solution, (0, None)), (np.stack([A, A.T]), B), 2)
 
 
+def test_taylor_mode_is_implicit_too():
+    _, terms = fg.jet(lambda scale: solution(scale * A, B), (1.0,), ((1.0, 0.0, 0.0),))
+    assert_matches(terms, [factor * np.linalg.solve(A, B) for factor in (-1, 2, -6)])
+
+
 def test_it_can_be_transposed():
     (got,) = fg.linear_transpose(lambda b: solution(A, b), B)(B)
     assert_matches(got, np.linalg.solve(A.T, B))

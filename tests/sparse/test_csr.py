@@ -8,7 +8,7 @@ import scipy.sparse
 
 import funcgrad as fg
 import funcgrad.numpy as fnp
-from funcgrad import errors, sparse
+from funcgrad import errors, lax, sparse
 from funcgrad.sparse import CSR
 from tests.support import assert_matches, sample
 
@@ -22,7 +22,7 @@ OPERATIONS = {
     "matrix": lambda A, B: A @ sample((6, 3)),
     "from the left": lambda A, B: (VECTOR @ A, fnp.ones((2, 6)) @ A),
     "transpose": lambda A, B: A.T.conj(),
-    "sum": lambda A, B: 2 * A - B / 3 + A,
+    "sum": lambda A, B: sum([2 * A - B / 3, A]),
     "negation": lambda A, B: -A,
     "product": lambda A, B: A @ B.T,
     "scaling": lambda A, B: VECTOR[:, None] * A / VECTOR,
@@ -95,6 +95,18 @@ def test_assembly_is_differentiable_and_batches():
     fg.test_util.check_grads(lambda k, x: stiffness(k) @ x, (springs[0], x), 2)
     want = difference.T @ (springs[..., None] ** 2 * difference)
     assert_matches(fg.jit(fg.vmap(stiffness))(springs).todense(), want)
+
+
+def test_positions_may_be_computed_from_constants_under_jit():
+    def reversed_tail(values):
+        rows = fnp.arange(6)
+
+        def branch():
+            return CSR.from_triplets(rows, 5 - rows, values)[rows[1:]] @ VECTOR
+
+        return lax.cond(values[0] < 100, branch, lambda: values[1:])
+
+    assert_matches(fg.jit(reversed_tail)(VECTOR), (VECTOR * VECTOR[::-1])[1:])
 
 
 def test_jit_tells_patterns_apart():

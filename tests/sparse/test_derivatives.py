@@ -222,6 +222,15 @@ def test_hessian_of_the_rosenbrock_chain(run):
     assert_matches(got.todense(), scipy.optimize.rosen_hess(x))
 
 
+@pytest.mark.slow
+def test_hessian_through_a_mapped_loop_is_diagonal():
+    def total(x):
+        return fg.vmap(lambda a: lax.while_loop(lambda y: y < 9, fnp.square, a))(x).sum()
+
+    got = sparse.hessian(total)(np.tile([2.0, 4.0], 1000))
+    assert_matches(got.data, np.tile([48.0, 2.0], 1000))
+
+
 def test_pytrees_arguments_and_aux():
     def f(scale, state, label):
         return {"a": scale * state["v"] ** 2, "b": state["u"] * state["v"][0]}, label

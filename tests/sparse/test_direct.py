@@ -74,7 +74,9 @@ def test_the_backward_error_is_rounding(name):
         assert np.all(abs(system @ x - b) <= 1e-13 * (abs(system) @ abs(x) + abs(b)))
 
 
-@pytest.mark.parametrize("name", ["poisson", "complex", "indefinite", "saddle point", "stored zeros"])
+@pytest.mark.parametrize(
+    "name", ["poisson", "complex", "indefinite", "saddle point", "stored zeros"]
+)
 def test_common_matrices_need_no_second_factorisation(name, monkeypatch):
     monkeypatch.setattr("funcgrad.sparse._pivoted._factored", lambda *parts: None)
     matrix = CSR(MATRICES[name])

@@ -223,11 +223,14 @@ def _solve(
     return vectors.unravel(_differentiable_if(x, info == 0)), info
 
 
-def _bound(maps: Sequence[Map], constants: Sequence[Array]) -> list[krylov.Operator]:
+def _bound(
+    maps: Sequence[Map], constants: Sequence[Array]
+) -> tuple[krylov.Operator, krylov.Operator]:
     def apply(linear: Map, x: Array) -> Array:
         return linear(constants, [x])[0]
 
-    return [functools.partial(apply, linear) for linear in maps]
+    multiply, precondition = (functools.partial(apply, linear) for linear in maps)
+    return multiply, precondition
 
 
 def _conjugated_map(linear: Map) -> Map:
