@@ -103,7 +103,7 @@ class Bounds:
         """int64 positions for `gather` and `scatter`, which skip those still out of range."""
         array = ops.as_array(index)
         # Known positions are dealt with now, in NumPy, so that compiled code need not.
-        known = isinstance(array, Concrete) and not self._raises_later(array, extent)
+        known = type(array) is Concrete and not self._raises_later(array, extent)
         xp: Any = np if known else _TracedOperations
         positions = array._value if known else ops.as_dtype(array, array.dtype)
         if array.dtype == np.uint64:

@@ -92,8 +92,8 @@ class KernelWriter:
 
     def text(self) -> str:
         """The kernel, from its parameter list on."""
-        # On a grid no two parameters overlap unless both are only read.
-        pointer = "* __restrict__" if self._on_grid else "*"
+        # No two parameters overlap unless both are only read.
+        pointer = "*" if self.swapped else "* __restrict__"
         written = {self.unit.memory(x) for x in writes(self.block) if isinstance(x, Buffer)}
         parameters = [
             f"{'const ' * (self._on_grid and memory not in written)}{memory.dtype}{pointer} {name}"
@@ -187,7 +187,7 @@ class KernelWriter:
 
     def _iteration(self, body: Block, totals: dict[Reduce, _Total]) -> None:
         """All that an iteration reads is computed before anything is written."""
-        roots = [[x.value] if x in totals else x.expressions() for x in body]  # type: ignore[attr-defined]
+        roots = [[x.value] if x in totals else x.expressions() for x in body]
         known = self.code.evaluate([root for each in roots for root in each])
         for check in (each for each in body if isinstance(each, Check)):
             with self.code.block(f"if (!{known[check.condition]})"):
@@ -292,6 +292,9 @@ class KernelWriter:
     def _in_turn(self, indices: Sequence[Expr]) -> ExitStack:
         loops = ExitStack()
         for index in indices:
+            if not isinstance(self.block[0], Ensemble):
+                # Unrolling pays by keeping private arrays in registers, and is slow to compile.
+                self.code.emit("#pragma unroll 1")
             loops.enter_context(self._over([index]))
         return loops
 

@@ -23,6 +23,8 @@ from funcgrad.loopir.statements import Block, Failure, Move, Routine, Statement
 from funcgrad.loopir.values import Stored
 
 _LAUNCHED_ALONE = (Grid, Ensemble, HostFor, HostSwitch, LibraryCall, Move)
+# NVRTC's time grows faster than a kernel's length, and a kernel's parameters are limited.
+_MOST_STATEMENTS_IN_A_KERNEL = 48
 
 
 class Plan(NamedTuple):
@@ -41,8 +43,13 @@ def plan_routine(routine: Routine) -> Plan:
     unit = planner.unit
     for buffer in [*routine.inputs, *routine.outputs]:
         planner.position(unit.memory(buffer))
-    planned = planner.steps(block)
+    planned = planner.planned(block)
     return Plan(unit.source(), planned, [*planner.positions], unit.state_size, [*unit.failures])
+
+
+def _in_parts(run: Block) -> list[Block]:
+    starts = range(0, len(run), _MOST_STATEMENTS_IN_A_KERNEL)
+    return [run[start : start + _MOST_STATEMENTS_IN_A_KERNEL] for start in starts]
 
 
 class _Planner:
@@ -53,20 +60,20 @@ class _Planner:
     def position(self, memory: Memory) -> int:
         return self.positions.setdefault(memory, len(self.positions))
 
-    def steps(self, block: Block) -> list[steps.Step]:
+    def planned(self, block: Block) -> list[steps.Step]:
         result: list[steps.Step] = []
         for alone, group in itertools.groupby(block, lambda x: isinstance(x, _LAUNCHED_ALONE)):
             run = list(group)
-            result += map(self._step, run) if alone else [self._launch(run)]
+            result += map(self._step, run) if alone else map(self._launch, _in_parts(run))
         return result
 
     def _step(self, statement: Statement) -> steps.Step:
         match statement:
             case HostFor():
                 count, condition = map(self._number, statement.expressions())
-                return steps.Loop(count, condition, self.steps(statement.body))
+                return steps.Loop(count, condition, self.planned(statement.body))
             case HostSwitch():
-                branches = list(map(self.steps, statement.branches))
+                branches = list(map(self.planned, statement.branches))
                 return steps.Choice(self._number(statement.index), branches)
             case LibraryCall():
                 inputs, outputs = (list(map(self._view, each)) for each in statement.arrays)

@@ -245,11 +245,8 @@ def _shaped(kernel: Kernel, kept: Axes) -> Grid:
     spreads = _spreads(kernel)
     order = sorted(range(len(spreads)), key=spreads.__getitem__, reverse=True)
     reduced = other_axes(len(order), kept)
-    grid = Grid(
-        kernel.extents,
-        kernel.body,
-        *(tuple(sorted(axes, key=order.index)) for axes in (kept, reduced)),
-    )
+    kept, reduced = (tuple(sorted(axes, key=order.index)) for axes in (kept, reduced))
+    grid = Grid(kernel.extents, kernel.body, kept, reduced)
     results, length = (math.prod(kernel.extents[a] for a in axes) for axes in (kept, reduced))
     grid.lanes = min(BLOCK, _power_of_two(length // 4))
     enough = 4 * results >= _RESIDENT_THREADS

@@ -99,6 +99,16 @@ def real_parameters(name):
         return re.findall(r"(\w+)(?:=[^,]*)?[,)]", function.__doc__.splitlines()[0])
 
 
+def test_cupy_compiles_a_kernel_to_machine_code(monkeypatch):
+    compiler = real_cupy().cuda.compiler
+    # It would ask the driver for the architecture.
+    monkeypatch.setattr(
+        compiler, "_get_arch_for_options_for_nvrtc", lambda _: ("-arch=sm_90", "cubin")
+    )
+    binary, _ = compiler.compile_using_nvrtc(source_of(abs, 1.0), driver.OPTIONS)
+    assert binary.startswith(b"\x7fELF")
+
+
 def test_cupy_has_the_special_functions():
     special = importlib.import_module("cupyx.scipy.special")
     assert [name for name in SPECIAL_FUNCTIONS if not hasattr(special, name)] == []
