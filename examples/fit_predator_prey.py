@@ -84,8 +84,8 @@ def main(draws=5000):
     for i, name in enumerate(["prey", "predators"]):
         left.fill_between(dense, *np.quantile(curves[:, i], [0.025, 0.975], axis=0), alpha=0.5)
         left.plot(TIMES, counts[i], ".", color=f"C{i}", label=name)
-    left.set(title="Counts and the 95% band of the fit", xlabel="t")
-    left.legend(loc="upper left")
+    left.set(title="Counts and the 95% band of the fit", xlabel="t", ylim=(0, 9.5))
+    left.legend(loc="upper center", ncols=2)
     angles = np.linspace(0, 2 * np.pi, 100)
     ellipse = np.exp(best[:2, None] + 2 * root[:2, :2] @ np.stack([np.cos(angles), np.sin(angles)]))
     right.plot(*samples.T[:2], ".", ms=2, alpha=0.4, label="Monte Carlo")

@@ -104,7 +104,9 @@ def _coarsened(network: Network, axes: list[int], widths: list[Widths]) -> Netwo
     return Network(links, walls, _pair_sums(network.sink, axes))
 
 
-def _v_cycle(network: Network, widths: list[Widths], anchor: Array) -> Callable[[Array], Array]:
+def _v_cycle(
+    network: Network, widths: list[Widths], anchor: Array, depth: int = 0
+) -> Callable[[Array], Array]:
     """A symmetric approximate inverse of the network plus `anchor` times the mean."""
     links, leak, shape = network.links, network.leak(), network.sink.shape
     if (cells := math.prod(shape)) <= _COARSEST_CELLS:
@@ -118,7 +120,7 @@ def _v_cycle(network: Network, widths: list[Widths], anchor: Array) -> Callable[
     narrowest = min(widths[axis][0] for axis in open_axes)
     axes = [axis for axis in open_axes if widths[axis][0] < 1.5 * narrowest]
     wider = [_joined(each) if axis in axes else each for axis, each in enumerate(widths)]
-    coarse_cycle = _v_cycle(_coarsened(network, axes, widths), wider, anchor)
+    coarse_cycle = _v_cycle(_coarsened(network, axes, widths), wider, anchor, depth + 1)
     reciprocal = 1 / (leak + total(map(network.linked, range(len(shape)))))
 
     def swept(u: Array, residual: Array, weights: tuple[float, ...]) -> Array:
@@ -126,10 +128,18 @@ def _v_cycle(network: Network, widths: list[Widths], anchor: Array) -> Callable[
             u = u + weight * reciprocal * (residual - _apply(links, leak, u))
         return u
 
+    def swept_more(u: Array, residual: Array) -> Array:
+        """Coarse levels are cheap, and more sweeps there keep the iterations from creeping up."""
+        if depth < 2:
+            return u
+        return lax.fori_loop(1, depth, lambda _, u: swept(u, residual, _SWEEP_WEIGHTS), u)
+
     def cycle(residual: Array) -> Array:
         u = swept(_SWEEP_WEIGHTS[0] * reciprocal * residual, residual, _SWEEP_WEIGHTS[1:])
+        u = swept_more(u, residual)
         correction = coarse_cycle(_pair_sums(residual - _apply(links, leak, u), axes))
-        return swept(u + _spread(correction, axes, shape), residual, _SWEEP_WEIGHTS)
+        u = swept_more(u + _spread(correction, axes, shape), residual)
+        return swept(u, residual, _SWEEP_WEIGHTS)
 
     return cycle
 
