@@ -20,7 +20,7 @@ def gradient():
     return fg.to_numba(fg.value_and_grad(energy), fg.ShapeDtypeStruct((30,), float), 1)
 
 
-def test_numba_code_calls_a_gradient_on_any_thread(gradient):
+def test_numba_code_calls_a_gradient_without_the_gil(gradient):
     @numba.njit(nogil=True)
     def columns(xs):
         values, slopes = np.empty(xs.shape[1]), np.empty_like(xs)
@@ -106,6 +106,11 @@ def test_a_kernel_returns_a_tuple_whose_shapes_follow_its_arguments(run):
 
     a = sample((2, 3))
     assert_matches(run(fg.from_numba(lambda a: (a.T, a[0, 1]), shapes), a), (a.T, a[0, 1]))
+
+
+def test_a_kernel_may_be_a_ufunc(run):
+    x = sample(20)
+    assert_matches(run(fg.from_numba(numba.vectorize(lambda x, y: x - 2 * y)), x, 1.0), x - 2)
 
 
 @pytest.mark.parametrize(

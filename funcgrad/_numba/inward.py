@@ -7,6 +7,7 @@ which runs the kernel again and so has an exception, with a message, to give to 
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,7 +39,7 @@ register_library("numba", lambda number: _twins[number].address)
 
 
 def kernel_operation(kernel: Any, declared: Any, writes_results: bool) -> Callable[..., Any]:
-    compiled = kernel if is_jitted(kernel) else numba.njit(kernel)
+    compiled = _dispatcher(kernel)
 
     @functools.cache
     def twin(operands: Types, results: Types, is_tuple: bool) -> str:
@@ -65,6 +66,13 @@ def kernel_operation(kernel: Any, declared: Any, writes_results: bool) -> Callab
         return call_outside(in_python, wanted, native=native)(*arrays)
 
     return operation
+
+
+def _dispatcher(kernel: Any) -> Any:
+    if is_jitted(kernel):
+        return kernel
+    # Numba can call a ufunc or a C function, but cannot compile one.
+    return numba.njit(kernel if inspect.isfunction(kernel) else lambda *args: kernel(*args))
 
 
 def _results_for(declared: Any, arguments: Sequence[ShapeDtypeStruct]) -> Any:

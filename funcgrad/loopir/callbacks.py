@@ -46,14 +46,18 @@ class _Target(bytearray):
 _targets: weakref.WeakValueDictionary[int, _Target] = weakref.WeakValueDictionary()
 
 
-def new_handle(
+def handle_of(
     function: HostFunction, operands: Sequence[ArrayType], results: Sequence[ArrayType]
 ) -> NDArray:
     """An array that stands for `function`. It is too long to be embedded in code."""
-    number = next(_numbers)
-    target = _targets[number] = _Target(np.full(REGISTER_ELEMENTS + 1, number, INT64).tobytes())
-    target.function, target.operands, target.results = function, operands, results
-    return np.frombuffer(target, INT64)
+    # The function holds its targets too, for a back end that keeps only a copy of the handle.
+    own, key = vars(function).setdefault("targets", {}), (tuple(operands), tuple(results))
+    if key not in own:
+        number = next(_numbers)
+        target = _Target(np.full(REGISTER_ELEMENTS + 1, number, INT64).tobytes())
+        target.function, target.operands, target.results = function, operands, results
+        own[key] = _targets[number] = target
+    return np.frombuffer(own[key], INT64)
 
 
 def function_of(handle: NDArray) -> HostFunction:

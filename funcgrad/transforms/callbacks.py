@@ -19,7 +19,7 @@ from funcgrad.core.trace import EVALUATION, BatchAxis, Params, Primitive, under
 from funcgrad.core.tree import PyTree, PyTreeDef
 from funcgrad.core.types import INT64, ArrayType, NDArray, is_inexact
 from funcgrad.loopir.builder import Builder
-from funcgrad.loopir.callbacks import HostFunction, emit_callback, function_of, new_handle
+from funcgrad.loopir.callbacks import HostFunction, emit_callback, function_of, handle_of
 from funcgrad.loopir.expression import cast
 from funcgrad.loopir.statements import Switch
 from funcgrad.loopir.values import Value
@@ -48,7 +48,7 @@ def _row_by_row(
 
 
 def _handle(function: HostFunction, operands: Sequence[Array], types: Sequence[ArrayType]) -> Array:
-    return Concrete(new_handle(function, [operand.type for operand in operands], types))
+    return Concrete(handle_of(function, [operand.type for operand in operands], types))
 
 
 class _PureCallback(Primitive):

@@ -84,6 +84,8 @@ def test_a_callback_is_freed_with_its_function():
     alive = weakref.ref(identity)
     assert fg.jit(lambda x, f=identity: fg.pure_callback(f, SCALAR, x))(1.0) == 1
     del identity
+    # One pass frees the program, and the next what its handle held.
+    gc.collect()
     gc.collect()
     assert alive() is None
 
