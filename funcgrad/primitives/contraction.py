@@ -148,8 +148,15 @@ def _pull_back(
         order = side.batch + side.free
         needed = ops.transpose(needed, inverse_permutation(order))
         other = ops.select(ops.broadcast(needed, other.shape, tuple(sorted(order))), other, 0)
-    product = dot(value, other, (tuple(other_free), side.free), (shared, side.batch))
     contracted = tuple(own.contracted[k] for k in inverse_permutation(side.contracted))
+    if own_free and own_free[0] >= other_free.stop > other_free.start:
+        # `other` stays on the left, where it is read in place, and a weight keeps its layout.
+        product = dot(other, value, (side.free, tuple(other_free)), (side.batch, shared))
+        middle = len(shared) + len(contracted)
+        axes = (*shared, *range(middle, product.ndim), *range(len(shared), middle))
+        product = ops.transpose(product, axes)
+    else:
+        product = dot(value, other, (tuple(other_free), side.free), (shared, side.batch))
 
     def reached(inherited: Array) -> Array:
         rows = ops.reduce_max(inherited, tuple(other_free))

@@ -91,11 +91,10 @@ def _scalar_power(x: Expr, y: Expr) -> Expr:
     if y.op != "constant" or y.data not in ROOT_EXPONENTS:
         return apply("pow", x, y)
     x = select(x.equals(-math.inf), math.inf, x)
-    root, factor = apply("sqrt", x), x if y.data > 0 else 1 / x
-    result = root if y.data > 0 else 1 / root
+    factor, whole = x if y.data > 0 else 1 / x, x.like(1)
     for _ in range(int(abs(y.data))):
-        result = result * factor
-    return abs(result)
+        whole = whole * factor
+    return abs(whole * apply("sqrt", x) if y.data > 0 else whole / apply("sqrt", x))
 
 
 def _power_slope_in_base(out: Array, x: Array, y: Array) -> Array:

@@ -83,7 +83,7 @@ def test_constant_half_powers_round_like_a_few_products(exponent):
     x = np.append(arguments("float64", np.random.default_rng(4)), [0, -0.0, np.inf, -np.inf])
     got = np.asarray(fg.jit(lambda x: x**exponent)(x))
     exact = np.power(x.astype(np.longdouble), np.full(x.shape, exponent))
-    assert errors_in_ulp(got, exact).max() <= 2 * abs(exponent) + 2
+    assert errors_in_ulp(got, exact).max() <= 2 * abs(exponent) + 0.5
 
 
 def test_exact_results():
