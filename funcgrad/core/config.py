@@ -87,7 +87,10 @@ class Config:
                 warnings.warn(message, stacklevel=2)
         elif setting in ("platform_name", "platforms"):
             if value not in ("cpu", "", None):
-                raise ArgumentError(f"There is no {value!r} platform; funcgrad runs on the CPU.")
+                raise ArgumentError(
+                    f"The default platform is always the CPU, and cannot be {value!r}.",
+                    fix='For a GPU use fg.device_put(x, "gpu") or jit(f, backend="gpu").',
+                )
         elif setting in _ALWAYS:
             if value != _ALWAYS[setting]:
                 warnings.warn(

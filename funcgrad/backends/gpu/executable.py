@@ -68,7 +68,9 @@ class Executable:
         self.device = device
         self._output_types = program.output_types
         with driver.selected(device):
-            simplified, constants = simplify(routed(program), embed_numbers)
+            # It is kept because a callback lives only as long as its constant in this program.
+            self._routed = routed(program)
+            simplified, constants = simplify(self._routed, embed_numbers)
             digest, sources = fingerprint(simplified)
             self._code = _remembered(
                 (digest, *sources, device), lambda: _Loaded(simplified, device)

@@ -81,8 +81,8 @@ class _Outside(Primitive):
 
 def _on_host(primitive: Primitive, inputs: Sequence[Any], params: Params) -> list[Any]:
     name = params["name"] if primitive.name == "fortran_routine" else primitive.name
-    # What has effects, such as printing, is meant to happen on the host.
-    if name not in _warned and not primitive.effects(params):
+    # Callbacks, and what has effects, are meant to happen on the host.
+    if name not in {*_warned, "call_handle"} and not primitive.effects(params):
         _warned.add(name)
         warn(f"{name} has no GPU version here, so its data is copied to the host.", RuntimeWarning)
     with np.errstate(all="ignore"), under(EVALUATION):

@@ -20,11 +20,14 @@ __device__ void trsv(char part, char trans, char diagonal, int n, const T* a, in
   }
 }
 
-// Only from the right, and with a factor of 1.
+// Only from the right.
 template <class T>
-__device__ void trsm(char, char part, char trans, char diagonal, int m, int n, T, const T* a,
-                     int64 lda, T* b, int64 ldb) {
-  for (int i = 0; i < m; i++) trsv(part, trans == 'N' ? 'T' : 'N', diagonal, n, a, lda, b + i, ldb);
+__device__ void trsm(char, char part, char trans, char diagonal, int m, int n, T scale,
+                     const T* a, int64 lda, T* b, int64 ldb) {
+  for (int i = 0; i < m; i++) {
+    for (int j = 0; j < n; j++) b[i + j * ldb] *= scale;
+    trsv(part, trans == 'N' ? 'T' : 'N', diagonal, n, a, lda, b + i, ldb);
+  }
 }
 
 // Only of the upper triangle.

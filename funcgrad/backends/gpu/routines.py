@@ -9,15 +9,21 @@ import re
 
 from funcgrad.backends.gpu.expressions import Code
 from funcgrad.backends.gpu.unit import header
+from funcgrad.loopir.expression import is_constant
 from funcgrad.loopir.statements import Call, Pointer, Reference
 
 # CuPy takes the dense matrices of a higher order.
 LARGEST_ORDER = 16
 _SYMBOL = re.compile(r"(?:blas|lapack)\.[sd](getr[fs]|gttr[fs]|laswp|potrf|trs[mv])")
+# The first argument, for the routines that are written for just one value of it.
+_ONLY_VARIANT = {"potrf": "U", "trsm": "R"}
 
 
 def has_routine(call: Call) -> bool:
-    return bool(_SYMBOL.fullmatch(call.symbol))
+    match = _SYMBOL.fullmatch(call.symbol)
+    if not match or match[1] not in _ONLY_VARIANT:
+        return bool(match)
+    return is_constant(call.expressions()[0], ord(_ONLY_VARIANT[match[1]]))
 
 
 def call_text(code: Code, call: Call) -> str:

@@ -6,8 +6,10 @@ import pytest
 import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad import lax
+from funcgrad.backends.gpu import unit
 from funcgrad.errors import DeviceError
 from tests.backends.gpu.emulator.library import COUNTS
+from tests.backends.gpu.running import on_gpu
 from tests.support import assert_matches, sample
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -46,6 +48,12 @@ def test_a_gradient_outside_jit_keeps_its_residuals_on_the_device():
     x = fg.device_put(sample(99), "gpu")
     fg.grad(lambda x: fg.jit(lambda y: fnp.sin(y) @ y)(x * x))(x)
     assert not COUNTS["ndarray.get"]
+
+
+def test_the_emulator_notices_a_missing_barrier(monkeypatch):
+    careless = unit.header("prelude.cuh").replace("__syncthreads();", "", 1)
+    monkeypatch.setattr(unit, "header", lambda name: careless)
+    assert any(total != 2000 for total in map(float, on_gpu(fnp.sum, np.ones(2000))))
 
 
 def test_a_second_gpu():

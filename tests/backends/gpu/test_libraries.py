@@ -138,7 +138,7 @@ def test_callbacks_run_in_order():
     def noisy(x):
         def step(_, x):
             fg.debug.callback(lambda total: seen.append(float(total)), x.sum())
-            return 2 * x
+            return fg.pure_callback(lambda y: 2 * y, x, x)
 
         return lax.fori_loop(0, 3, step, x)
 
