@@ -76,6 +76,6 @@ def _like(guess: PyTree, returned: PyTree, name: str) -> PyTree:
         raise ArgumentError(
             f"custom_root: {name} returns {layout.treedef.unflatten(str(x.type) for x in leaves)}, "
             f"but initial_guess is {treedef.unflatten(str(x.type) for x in models)}.",
-            fix="Return the same containers and shapes, and use a complex guess for a complex root.",
+            fix="Return the same containers and shapes. A complex root needs a complex guess.",
         )
     return treedef.unflatten(ops.convert(x, model.dtype) for x, model in pairs)

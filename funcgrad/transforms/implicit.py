@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from funcgrad import primitives as ops
 from funcgrad.core import tree
-from funcgrad.core.array import Array
+from funcgrad.core.array import Array, scalar
 from funcgrad.core.pruning import present
 from funcgrad.core.trace import Tangent
 from funcgrad.core.tracer import Tracer
@@ -50,12 +50,17 @@ def frozen(value: PyTree) -> Any:
 
 
 def with_tangent(
-    solution: PyTree, parameters: PyTree, solved: Any, tangent: Callable[[Any, Motion], PyTree]
+    solution: PyTree,
+    parameters: PyTree,
+    solved: Any,
+    tangent: Callable[[Any, Motion], PyTree],
+    is_smooth: Callable[[Any, Any], Array] | None = None,
 ) -> Any:
     """`solution`, with the tangent `tangent(solution, motion)` if `solved` and otherwise NaN.
 
     `tangent` is traced only when it is needed, so it must close over no traced value. The solution
     that it receives has the same rule in turn, which gives derivatives of every order.
+    `is_smooth(solution, parameters)` is a further condition, which only a derivative pays for.
     """
     values, layout = flatten_arrays(solution, "solution")
     leaves, treedef = tree.flatten(parameters)
@@ -66,8 +71,12 @@ def with_tangent(
 
     def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Duals:
         results = attach(primals)
+        attached = layout.treedef.unflatten(results)
         motion = Motion(treedef, primals[count:-1], tangents[count:-1], primals[-1])
-        changes = tree.leaves(tangent(layout.treedef.unflatten(results), motion))
+        if is_smooth is not None:
+            smooth = is_smooth(*frozen((attached, motion.parameters)))
+            motion = motion._replace(solved=motion.solved & smooth)
+        changes = tree.leaves(tangent(attached, motion))
         return results, [
             ops.select(motion.solved, change, _undefined(result, motion))
             if is_inexact(result.dtype)
@@ -90,7 +99,4 @@ def _undefined(result: Array, motion: Motion) -> Array:
         return ops.convert(ops.reduce_sum(x, tuple(range(x.ndim))), dtype)
 
     moved = sum(total(tangent, result.dtype) for tangent in present(motion.tangents))
-    return result * ops.convert(ops.select(motion.solved, *_ZERO_OR_NAN), result.dtype) * moved
-
-
-_ZERO_OR_NAN = flatten_arrays((0.0, math.nan), "constants")[0]
+    return result * ops.select(motion.solved, scalar(0, result.dtype), math.nan) * moved

@@ -52,6 +52,7 @@ def moving_jump(p):
 DERIVATIVES = {
     "limits": (lambda p: quad(lambda x, q: q * x, p, p**2, args=p)[0], -0.21875, -0.25),
     "overflowing_tail": (planck, np.pi**4 / 30, np.pi**4 / 5),
+    "singular_fixed_limit": (lambda p: quad(lambda x: (2 * x) ** -0.5, 0, p)[0], 1, -1),
     "moving_jump": (moving_jump, 0.25, 1.0),
     "rougher_derivative": (
         lambda p: quad(lambda x: (p - 0.5) * p * x**-0.7, 0, 1)[0],
@@ -70,6 +71,7 @@ def test_derivatives_in_both_modes(name):
     np.testing.assert_allclose(fg.jit(fg.jacfwd(f))(0.5), first, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_divergent_member_fails_alone():
     def integral(p):
         return quad(lambda x: x**p, 0, 1)[0]
@@ -81,6 +83,7 @@ def test_a_divergent_member_fails_alone():
     assert not quad(lambda x: 1 / x, 0, 1, full_output=True)[2]["success"]
 
 
+@pytest.mark.slow
 def test_many_parameters():
     def integral(weights):
         return quad(lambda x: fnp.polyval(weights, x), 0, 1)[0]
@@ -88,6 +91,7 @@ def test_many_parameters():
     np.testing.assert_allclose(fg.grad(integral)(np.ones(12)), 1 / np.arange(12, 0, -1))
 
 
+@pytest.mark.slow
 def test_the_area_of_a_disc():
     def area(r):
         return dblquad(lambda y, x: 1.0, -r, r, 0, lambda x: fnp.sqrt(r**2 - x**2))[0] * 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,21 @@ class IntegrationWarning(UserWarning):
     """An integral did not converge."""
 
 
-def _integral(integrand: Function, edges: Array, accuracy: Tolerance, limit: int) -> Integral:
+class _Edges(NamedTuple):
+    """Kept apart, since the integrand may be singular at those that do not move."""
+
+    start: Array
+    points: Array
+    end: Array
+
+    def joined(self) -> Array:
+        return fnp.concatenate([self.start[None], self.points, self.end[None]])
+
+
+def _integral(integrand: Function, edges: _Edges, accuracy: Tolerance, limit: int) -> Integral:
     """The integral of a real vector. `integrand` is a pytree, whose leaves are its parameters."""
-    function = traced(integrand, edges[0], "quad")
-    found: Integral = run(integrate, function, edges, accuracy, limit=limit)
+    function = traced(integrand, edges.start, "quad")
+    found: Integral = run(integrate, function, edges.joined(), accuracy, limit=limit)
     parameters = edges, frozen(accuracy), integrand
     tangent = functools.partial(_tangent, limit)
     return found._replace(
@@ -53,10 +64,15 @@ def _integral(integrand: Function, edges: Array, accuracy: Tolerance, limit: int
 def _tangent(limit: int, value: Array, motion: Motion) -> Array:
     """Leibniz's rule. The derivatives get a mesh of their own, since they may be rougher."""
     edges, accuracy, integrand = motion.parameters
-    edge_changes, changes = motion.tangents[0], motion.tangents[1 + len(accuracy) :]
+    changes = motion.tangents[len(edges) + len(accuracy) :]
+    start_change, point_changes, end_change = motion.tangents[: len(edges)]
     total = fnp.zeros_like(value)
-    if edge_changes is not None:
-        total += fnp.sum(_jumps(integrand, edges, motion.solved) * edge_changes, 1)
+    if start_change is not None:
+        total -= _at_limit(integrand, edges.start, motion.solved) * start_change
+    if end_change is not None:
+        total += _at_limit(integrand, edges.end, motion.solved) * end_change
+    if point_changes is not None:
+        total += fnp.sum(fnp.where(motion.solved, _jumps(integrand, edges), 0) * point_changes, 1)
     if any(moving := presence(changes)):
         # An integrand that is zero throughout has no tail, and keeps a derivative of NaN.
         has_tail = (value != 0).any()
@@ -68,17 +84,19 @@ def _tangent(limit: int, value: Array, motion: Motion) -> Array:
     return total
 
 
-def _jumps(integrand: Function, edges: Array, solved: Array) -> Array:
-    """The derivative in each edge: the integrand just before it, less that just after it."""
-    is_finite = fnp.isfinite(edges)
-    inside = fnp.where(is_finite, edges, 0)
-    direction = frozen(fnp.sign(edges[-1] - edges[0]))
-    offset = direction * 4 * fnp.spacing(abs(frozen(inside[1:-1])))
-    before = fnp.concatenate([inside[1:-1] - offset, inside[-1:]])
-    after = fnp.concatenate([inside[:1], inside[1:-1] + offset])
+def _at_limit(integrand: Function, limit: Array, solved: Array) -> Array:
+    return fnp.where(fnp.isfinite(limit) & solved, integrand(limit), 0)
+
+
+def _jumps(integrand: Function, edges: _Edges) -> Array:
+    """The integrand just before each point between the limits, less that just after it."""
+    start, points, end = frozen(edges)
+    offset = fnp.sign(end - start) * 4 * fnp.spacing(abs(points))
     values = vmap(integrand, out_axes=1)
-    jumps = fnp.pad(values(before), [(0, 0), (1, 0)]) - fnp.pad(values(after), [(0, 0), (0, 1)])
-    return fnp.where(is_finite & solved, jumps, 0)
+    jumps = values(edges.points - offset) - values(edges.points + offset)
+    # A point that is given twice still has only one jump.
+    is_new = points != frozen(edges).joined()[:-2]
+    return fnp.where(is_new & (points != end), jumps, 0)
 
 
 def _real_parts(x: Array) -> list[Array]:
@@ -91,7 +109,7 @@ def _slopes(moving: Sequence[bool], integrand: Function, has_tail: Array, x: Arr
 
     def restricted(parts: list[list[Array]]) -> Array:
         values = [each[0] if len(each) == 1 else each[0] + 1j * each[1] for each in parts]
-        return treedef.unflatten(merged(moving, values, chosen(leaves, negated(moving))))(x)
+        return tree.unflatten(treedef, merged(moving, values, chosen(leaves, negated(moving))))(x)
 
     value, parts = integrand(x), [_real_parts(leaf) for leaf in chosen(leaves, moving)]
     is_narrow = sum(part.size for part in tree.leaves(parts)) <= max(value.size, _FEW_PARAMETERS)
@@ -102,20 +120,18 @@ def _slopes(moving: Sequence[bool], integrand: Function, has_tail: Array, x: Arr
     return fnp.where(has_vanished[:, None] & ~fnp.isfinite(slopes), 0, slopes).ravel()
 
 
-def _edges(a: Any, b: Any, points: Any) -> Array:
+def _edges(a: Any, b: Any, points: Any) -> _Edges:
     """The limits, with the points between them in order."""
-    ends = fnp.stack(
-        [as_scalar(x, "A limit of quad", "Use vmap for many integrals.") for x in (a, b)]
-    )
-    if ends.dtype.kind == "c":
+    limits = [as_scalar(x, "A limit of quad", "Use vmap for many integrals.") for x in (a, b)]
+    dtype = fnp.result_type(a, b, 1.0)
+    if dtype.kind == "c":
         raise DTypeError("The limits of quad must be real.", fix="Parametrise the path.")
-    ends = ends.astype(fnp.result_type(a, b, 1.0))
+    start, end = (x.astype(dtype) for x in limits)
     if points is None:
-        return ends
-    inner = fnp.sort(fnp.asarray(points, ends.dtype).ravel())
-    low, high = fnp.sort(ends)
-    inner = fnp.where(inner <= low, low, fnp.where(inner >= high, high, inner))
-    return fnp.concatenate([ends[:1], fnp.where(ends[0] <= ends[1], inner, inner[::-1]), ends[1:]])
+        return _Edges(start, fnp.zeros(0, dtype), end)
+    low, high = frozen((fnp.minimum(start, end), fnp.maximum(start, end)))
+    inner = fnp.clip(fnp.sort(fnp.asarray(points, dtype).ravel()), low, high)
+    return _Edges(start, fnp.where(start <= end, inner, inner[::-1]), end)
 
 
 def quad(
@@ -157,14 +173,18 @@ def quad(
         parts = vector.reshape(2 if types[0].dtype.kind == "c" else 1, *types[0].shape)
         return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
 
-    accuracy = Tolerance(*(tolerance(given, _TOLERANCE, edges.dtype) for given in (epsabs, epsrel)))
-    found = _integral(traced(real_vector, edges[0], "quad"), edges, accuracy, operator.index(limit))
+    accuracy = Tolerance(
+        *(tolerance(given, _TOLERANCE, edges.start.dtype) for given in (epsabs, epsrel))
+    )
+    found = _integral(
+        traced(real_vector, edges.start, "quad"), edges, accuracy, operator.index(limit)
+    )
     success, estimate = found.status == CONVERGED, restored(found.value)
     reason = None if full_output else lambda: MESSAGES[int(found.status)]
     results = nan_unless(success, estimate, reason, IntegrationWarning), abs(restored(found.error))
     if not full_output:
         return results
-    evaluations = 21 * (2 * found.subintervals - 2 * (len(edges) - 1))
+    evaluations = 21 * (2 * found.subintervals - 2 * (len(edges.points) + 1))
     counts = {"neval": evaluations, "last": found.subintervals}
     return *results, {"success": success, "status": found.status, "estimate": estimate, **counts}
 
@@ -179,7 +199,7 @@ def dblquad(
     epsabs: Any = _TOLERANCE,
     epsrel: Any = _TOLERANCE,
 ) -> tuple[Array, Array]:
-    """The integral of `func(y, x, *args)` for x from `a` to `b` and y from `gfun(x)` to `hfun(x)`."""
+    """The integral of `func(y, x, *args)` for x in (a, b) and y in (gfun(x), hfun(x))."""
 
     def inner(x: Array) -> Array:
         low, high = (end(x) if callable(end) else end for end in (gfun, hfun))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from funcgrad import lax
 from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
@@ -22,7 +20,12 @@ LARGEST_DENSE = 1000
 
 
 def at_root(
-    x: Array, success: Array, residual: Function, solver: Function, *extra: PyTree
+    x: Array,
+    success: Array,
+    residual: Function,
+    solver: Function,
+    *extra: PyTree,
+    is_smooth: Function | None = None,
 ) -> Array:
     """`x` as a function of what `residual`, a pytree, captured. `extra` goes to the solver."""
 
@@ -31,7 +34,7 @@ def at_root(
         change = motion.change_of(lambda parameters: parameters[0](root))
         return solver(function, root, -change, *others)
 
-    return with_tangent(x, (residual, *frozen(extra)), success, tangent)
+    return with_tangent(x, (residual, *frozen(extra)), success, tangent, is_smooth)
 
 
 def _active_bounds(function: Function, box: Box, x: Array) -> tuple[Array, Array]:
@@ -53,16 +56,14 @@ def _solve_with_hessian(function: Function, box: Box | None, x: Array, b: Array)
     return solver(functools.partial(_optimality, function, box), x, b)
 
 
-def _one_if_smooth(function: Function, box: Box | None, x: Array) -> Array:
-    """NaN at a kink, where the gradient is not small and Newton's method would go far."""
-    function, box, x = frozen((function, box, x))
+def _is_stationary(function: Function, box: Box | None, x: Array) -> Array:
+    """False at a kink, where the gradient is not small and Newton's method would go far."""
     slope = _optimality(function, box, x)
 
     def is_near() -> Array:
         return norm(_solve_with_hessian(function, box, x, slope)) <= 1e-3 + 1e-2 * norm(x)
 
-    is_smooth = lax.cond(norm(slope) <= 1e-4, lambda: fnp.asarray(True), is_near)
-    return fnp.where(is_smooth, 1, np.nan).astype(x.dtype)
+    return lax.cond(norm(slope) <= 1e-4, lambda: fnp.asarray(True), is_near)
 
 
 def at_minimum(
@@ -78,13 +79,15 @@ def at_minimum(
     `may_be_kink` is for methods that can succeed without a small gradient.
     """
 
-    def checked(change: Array, *problem: Any) -> Array:
-        return change * _one_if_smooth(*problem) if may_be_kink else change
+    def is_smooth(solution: Array, parameters: Any) -> Array:
+        """The parameters of the minimum end with the minimiser."""
+        function, box, *point = parameters
+        return _is_stationary(function, box, point[0] if point else solution)
 
     def tangent_of_point(point: Array, motion: Motion) -> Array:
         function, box = motion.parameters
         change = motion.change_of(lambda moved: _optimality(moved[0], moved[1], point))
-        return checked(_solve_with_hessian(function, box, point, -change), function, box, point)
+        return _solve_with_hessian(function, box, point, -change)
 
     def tangent_of_value(_: Array, motion: Motion) -> Array:
         """The envelope theorem: the free unknowns do not count, so no Hessian is needed."""
@@ -96,7 +99,8 @@ def at_minimum(
                 return function(point)
             return function(fnp.where(*_active_bounds(function, box, point), point))
 
-        return checked(motion.change_of(restricted), *motion.parameters)
+        return motion.change_of(restricted)
 
-    x = with_tangent(x, (objective, box), success, tangent_of_point)
-    return x, with_tangent(value, (objective, box, x), success, tangent_of_value)
+    check = is_smooth if may_be_kink else None
+    x = with_tangent(x, (objective, box), success, tangent_of_point, check)
+    return x, with_tangent(value, (objective, box, x), success, tangent_of_value, check)

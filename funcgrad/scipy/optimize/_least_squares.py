@@ -62,7 +62,7 @@ def fit(
     tolerances = [
         tolerance(0 if t is None else t, _TOLERANCE, x0.dtype) for t in (ftol, xtol, gtol)
     ]
-    limits = _levenberg.Limits(*tolerances, max_nfev=as_count(max_nfev, 200 * (x0.size + 1)))
+    limits = _levenberg.Limits._make([*tolerances, as_count(max_nfev, 200 * (x0.size + 1))])
     f_scale = fnp.asarray(f_scale, x0.dtype)
     operands = problem, x0, box, limits, f_scale, x_scale
     found = run(_levenberg.levenberg_marquardt, *operands, loss=loss, observe=observe)

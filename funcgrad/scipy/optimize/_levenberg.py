@@ -66,7 +66,7 @@ def triangular_factor(rows: Array, count: int) -> Array:
     """The first `count` rows of R in the QR factorisation of `rows.T`.
 
     The normal equations would be quicker, but they square the condition number. Small problems use
-    modified Gram-Schmidt, which is as accurate for least squares (Björck, 1967) and calls no library.
+    modified Gram-Schmidt, which is as accurate for least squares and calls no library.
     """
     if count > MOST_UNROLLED:
         padded = fnp.pad(rows, [(0, 0), (0, max(count - rows.shape[1], 0))])
@@ -82,7 +82,7 @@ def triangular_factor(rows: Array, count: int) -> Array:
 
 
 class _Model(NamedTuple):
-    """The cost near a point as |R step + Q'r|^2 / 2. Its size does not depend on that of the data."""
+    """The cost near a point as |R step + Q'r|^2 / 2. Its size is independent of the data's."""
 
     factor: Array
     projected: Array
@@ -159,6 +159,9 @@ def levenberg_marquardt(
         free = free_unknowns(box, x, model.gradient())
         scale = fnp.where(fit.scale > 0, fit.scale, 1)
         step = model.step(free, fit.damping * scale)
+        if box is not None:
+            # A bound may block the step although not the gradient; the others then do better.
+            step = model.step(free & free_unknowns(box, x, -step), fit.damping * scale)
         trial = clipped(box, x + step)
         cost, following = _evaluate(problem, trial, loss, f_scale)
         predicted = model.decrease(step if box is None else trial - x)

@@ -95,7 +95,8 @@ def _bfgs(task: _Task) -> Descent:
     size, given = task.x0.size, task.options.get("hess_inv0")
     matrix = fnp.asarray(fnp.eye(size) if given is None else given, task.x0.dtype)
     limits = task.limits(200 * size, gtol=("gtol", 1e-5), xtol=("xrtol", 0.0))
-    return task.searched(limits, Inverse(matrix, fnp.asarray(int(given is not None))))
+    updates, decrease = fnp.asarray(int(given is not None)), fnp.zeros((), matrix.dtype)
+    return task.searched(limits, Inverse(matrix, updates, decrease))
 
 
 def _limited_memory(task: _Task) -> Descent:
@@ -115,10 +116,8 @@ def _newton(task: _Task) -> Descent:
 
 
 def _simplex(task: _Task) -> Descent:
-    size, given = task.x0.size, task.options.get("initial_simplex")
-    simplex = (
-        first_simplex(task.x0, task.box) if given is None else task.number("initial_simplex", 0)
-    )
+    size, dtype, given = task.x0.size, task.x0.dtype, task.options.get("initial_simplex")
+    simplex = first_simplex(task.x0, task.box) if given is None else fnp.asarray(given, dtype)
     if simplex.shape != (size + 1, size):
         raise ShapeError(f"initial_simplex needs the shape {size + 1, size}, not {simplex.shape}.")
     # As in SciPy, a limit on iterations or on calls lifts the default of the other.
@@ -127,6 +126,14 @@ def _simplex(task: _Task) -> Descent:
     adaptive = bool(task.options.get("adaptive"))
     operands = task.problem, simplex, task.box, limits
     return run(nelder_mead, *operands, adaptive=adaptive, observe=task.observe)
+
+
+def _direction_set(task: _Task) -> Descent:
+    """The simplex method under the options of Powell's, which is usually far more accurate."""
+    defaults = {"maxiter": 2000 * task.x0.size, "xtol": 1e-7, "ftol": 1e-10}
+    given = defaults | {name: value for name, value in task.options.items() if value is not None}
+    options = given | {"xatol": given["xtol"], "fatol": given["ftol"], "adaptive": True}
+    return _simplex(task._replace(options=options))
 
 
 class _Method(NamedTuple):
@@ -145,6 +152,8 @@ _METHODS = {
     "BFGS": _Method(_bfgs, ("gtol",), ("xrtol", "hess_inv0", *_LINE_SEARCH), takes_bounds=False),
     "CG": _Method(_gradients, ("gtol",), _LINE_SEARCH, takes_bounds=False),
     **dict.fromkeys(("L-BFGS-B", "TNC", "SLSQP"), _LIMITED_MEMORY),
+    "trust-constr": _Method(_gradients, ("gtol",), ()),
+    "Powell": _Method(_direction_set, ("xtol", "ftol"), ("maxfev",)),
     **dict.fromkeys(("trust-ncg", "trust-krylov", "trust-exact", "dogleg"), _TRUST_REGION),
     "Newton-CG": _TRUST_REGION._replace(tolerances=("gtol", "xtol")),
     "Nelder-Mead": _Method(_simplex, ("xatol", "fatol"), ("maxfev", "adaptive", "initial_simplex")),
@@ -197,7 +206,7 @@ def minimize(
     with observing(callback, "minimize"):
         found = chosen.solve(_Task(problem, space.vector, box, curvature, settings, observe))
     success = found.status == CONVERGED
-    may_be_kink = chosen.solve in (_simplex, _limited_memory)
+    may_be_kink = chosen.solve in (_simplex, _direction_set, _limited_memory)
     x, value = at_minimum(found.x, found.fun, success, problem.function, box, may_be_kink)
     result = result_of(
         MESSAGES,
@@ -208,7 +217,7 @@ def minimize(
         nit=found.iterations,
         nfev=found.evaluations,
     )
-    if chosen.solve is _simplex:
+    if chosen.solve in (_simplex, _direction_set):
         result.final_simplex = found.memory
     else:
         result.update(jac=space.unravel(problem.value_and_gradient(x)[1]), njev=found.evaluations)

@@ -36,25 +36,31 @@ def _is_curved(step: Array, change: Array) -> Array:
 
 
 class Inverse(NamedTuple):
-    """An estimate of the inverse Hessian, and how many updates it has had."""
+    """An estimate of the inverse Hessian, its number of updates, and the function's last fall."""
 
     matrix: Array
     updates: Array
+    decrease: Array
+
+    def first_length(self, slope: Array) -> Array:
+        """Unexplored directions have no scale yet, so expect the same fall again, as SciPy does."""
+        guess = -2.02 * self.decrease / slope
+        return fnp.where(guess > 0, fnp.minimum(guess, 1), 1)
 
     def times(self, gradient: Array, free: Array) -> Array:
         return self.matrix @ gradient
 
-    def updated(self, step: Array, change: Array) -> Inverse:
+    def updated(self, step: Array, change: Array, decrease: Array) -> Inverse:
         image, curvature = self.matrix @ change, inner(step, change)
         mixed = fnp.outer(step * ((1 + inner(change, image) / curvature) / 2) - image, step)
         is_curved = _is_curved(step, change)
         matrix = fnp.where(is_curved, self.matrix + (mixed + mixed.T) / curvature, self.matrix)
-        return Inverse(matrix, self.updates + is_curved)
+        return Inverse(matrix, self.updates + is_curved, decrease)
 
     def forgotten(self, condition: Array) -> Inverse:
         identity = fnp.eye(len(self.matrix), dtype=self.matrix.dtype)
         matrix = fnp.where(condition, identity, self.matrix)
-        return Inverse(matrix, fnp.where(condition, 0, self.updates))
+        return Inverse(matrix, fnp.where(condition, 0, self.updates), self.decrease)
 
 
 class History(NamedTuple):
@@ -101,12 +107,16 @@ class History(NamedTuple):
         vector = fnp.asarray(vector, self.steps.dtype)
         return self.times(vector, fnp.ones(vector.shape, bool))
 
-    __matmul__ = matvec
+    def __matmul__(self, vector: Array) -> Array:
+        return self.matvec(vector)
+
+    def first_length(self, slope: Array) -> Array:
+        return fnp.ones_like(slope)
 
     def todense(self) -> Array:
         return lax.map(self.matvec, fnp.eye(self.steps.shape[1]))
 
-    def updated(self, step: Array, change: Array) -> History:
+    def updated(self, step: Array, change: Array, decrease: Array) -> History:
         slot = self.updates % len(self.steps)
         steps, changes = self.steps.at[slot].set(step), self.changes.at[slot].set(change)
         return History(steps, changes, self.updates + 1)
@@ -131,23 +141,20 @@ def quasi_newton(
     def advance(state: Descent) -> Descent:
         x, estimate = state.x, state.memory
         direction = -estimate.times(state.gradient, free_unknowns(box, x, state.gradient))
-        if box is not None:
-            leaves = ((x <= box.lower) & (direction < 0)) | ((x >= box.upper) & (direction > 0))
-            direction = fnp.where(leaves, 0, direction)
+        direction = fnp.where(free_unknowns(box, x, -direction), direction, 0)
         is_fresh = estimate.updates == 0
-        length = fnp.where(is_fresh, fnp.minimum(1, 1 / norm(direction)), 1)
-        step = line_search(
-            problem, Point(x, state.fun, state.gradient), direction, length, box, wolfe
-        )
-        point = step.point
-        estimate = estimate.updated(point.x - x, point.gradient - state.gradient)
+        length = estimate.first_length(inner(state.gradient, direction))
+        length = fnp.where(is_fresh, fnp.minimum(1, 1 / norm(direction)), length)
+        step = line_search(problem, Point(*state[:3]), direction, length, box, wolfe)
+        point, decrease = step.point, state.fun - step.point.value
+        estimate = estimate.updated(point.x - x, point.gradient - state.gradient, decrease)
         counts = state.iterations + 1, state.evaluations + step.trials
         following = Descent(*point, *counts, state.status, estimate.forgotten(~step.has_moved))
 
         # Little progress means convergence only if nothing held the step back.
         is_full = step.is_done & ~step.is_bent & ~is_fresh
         size = fnp.maximum(fnp.maximum(abs(state.fun), abs(point.value)), 1)
-        is_level = (state.fun - point.value <= limits.ftol * size) & (limits.ftol > 0)
+        is_level = (decrease <= limits.ftol * size) & (limits.ftol > 0)
         is_short = norm(point.x - x) < limits.xtol * (limits.xtol + norm(point.x))
         is_stuck = is_fresh & ~step.has_moved
         return judged(

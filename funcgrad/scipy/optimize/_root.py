@@ -97,7 +97,7 @@ def root(
         raise ShapeError(
             f"root: fun returns {describe(residuals.space.example)} for the unknowns "
             f"{describe(space.example)}, but needs one equation for each unknown.",
-            fix="Use least_squares if there are more or fewer, and a complex x0 for a complex root.",
+            fix="Use least_squares for more or fewer, and a complex x0 for a complex root.",
         )
 
     def observe(search: _newton.Search) -> _newton.Search:
@@ -161,7 +161,10 @@ def _solve(
     else:
         operands = problem, x0, limits, preconditioner
         found = run(_newton.line_search_newton, *operands, linear=kind, observe=observe)
-    solvers = {"sparse": (_linear.sparse,), "krylov": (_linear.krylov, preconditioner)}
+    solvers: dict[str, Any] = {
+        "sparse": (_linear.sparse,),
+        "krylov": (_linear.krylov, preconditioner),
+    }
     success = found.status == _newton.CONVERGED
     x = at_root(found.x, success, problem.function, *solvers.get(kind, (_linear.dense,)))
     return found._replace(x=x)

@@ -72,11 +72,15 @@ def _elementwise(function: Function, x: Array, extra: tuple[Any, ...], name: str
     return traced(value, x, name)
 
 
-def _divided_by_slope(function: Function, x: Array, change: Array, limits: methods.Limits) -> Array:
-    """NaN where the sign changes by a jump, which a Newton step beyond the tolerance reveals."""
-    slope, allowed = methods.slope_of(function)(x), 10 * limits.width(x)
-    is_root = abs(function(x) / slope) <= allowed + epsilon(x.dtype) ** 0.5 * (1 + abs(x))
-    return change / (slope * fnp.where(is_root, 1, fnp.nan).astype(x.dtype))
+def _divided_by_slope(function: Function, x: Array, change: Array, _: methods.Limits) -> Array:
+    return change / methods.slope_of(function)(x)
+
+
+def _is_continuous(x: Array, parameters: tuple[Function, methods.Limits]) -> Array:
+    """False where the sign changes by a jump, which a Newton step beyond the tolerance reveals."""
+    function, limits = parameters
+    allowed = 10 * limits.width(x) + epsilon(x.dtype) ** 0.5 * (1 + abs(x))
+    return abs(_divided_by_slope(function, x, function(x), limits)) <= allowed
 
 
 def root_scalar(
@@ -128,7 +132,9 @@ def root_scalar(
         operands = function, slope, bend, x0, second, limits
         found = run(methods.open_root, *operands, halley=method == "halley")
     success = found.status == methods.CONVERGED
-    x = at_root(found.best.x, success, function, _divided_by_slope, limits)
+    x = at_root(
+        found.best.x, success, function, _divided_by_slope, limits, is_smooth=_is_continuous
+    )
     return result_of(
         methods.MESSAGES,
         root=x,
@@ -232,7 +238,7 @@ def fixed_point(
         found = Space(func(space.unravel(x), *extra))
         if found.size != space.size:
             raise ShapeError(
-                f"fixed_point: func turns {describe(space.example)} into {describe(found.example)}.",
+                f"func turns {describe(space.example)} into {describe(found.example)}.",
                 fix="Give x0 the shape of what func returns.",
             )
         return found.vector.astype(x.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Search(NamedTuple):
     best: Sample
     iterations: Array
     status: Array
-    memory: tuple[Sample | Array, ...]
+    memory: tuple[Any, ...]
 
 
 def _sample(function: Function, x: Array) -> Sample:
@@ -74,7 +74,7 @@ def bracketed_root(
         return Search(best, iterations, status, (new, across, old))
 
     def advance(search: Search) -> Search:
-        new, across, old = (Sample(*each) for each in search.memory)
+        new, across, old = search.memory
         share = 0.5 if bisect else _interpolated(new, across, old)
         margin = limits.width(search.best.x) / abs(across.x - new.x) / 2
         x = new.x + fnp.clip(share, margin, 1 - margin) * (across.x - new.x)
@@ -199,8 +199,8 @@ def brent_minimum(
 ) -> Search:
     """Parabolic interpolation guarded by golden sections (Brent, 1973), between `a` and `b`."""
 
-    def judged(best: Sample, iterations: Array, *memory: Sample | Array) -> Search:
-        low, high = (fnp.asarray(end) for end in memory[:2])
+    def judged(best: Sample, iterations: Array, *memory: Any) -> Search:
+        low, high = memory[:2]
         status = first_that_holds(
             (~all_finite(best.value, low, high), NOT_FINITE),
             (fnp.maximum(best.x - low, high - best.x) <= 2 * limits.width(best.x), CONVERGED),

@@ -34,7 +34,7 @@ class _Inner(NamedTuple):
     # The model's gradient at `step`.
     residual: Array
     direction: Array
-    count: Array
+    products: Array
     is_at_edge: Array
 
 
@@ -52,11 +52,13 @@ def _steihaug(hessian_times: Function, gradient: Array, radius: Array) -> _Inner
         length = fnp.where(is_at_edge, to_edge, square / curvature)
         following = residual + length * image
         turned = inner(following, following) / square * direction - following
-        return _Inner(step + length * direction, following, turned, state.count + 1, is_at_edge)
+        return _Inner(step + length * direction, following, turned, state.products + 1, is_at_edge)
 
     def goes_on(state: _Inner) -> Array:
         return (
-            ~state.is_at_edge & (norm(state.residual) > enough) & (state.count < 10 * gradient.size)
+            ~state.is_at_edge
+            & (norm(state.residual) > enough)
+            & (state.products < 10 * gradient.size)
         )
 
     start = _Inner(

@@ -61,6 +61,7 @@ def test_both_modes_to_second_order_with_a_member_that_fails(name):
     np.testing.assert_allclose([reverse, forward], [[first, second]] * 2, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_jit_and_jet_through_a_solver():
     terms = fg.jit(lambda a: fg.jet(SOLVERS["hybr"], (a,), ([1.0, 0, 0],))[1])(8.0)
     np.testing.assert_allclose(terms, [1 / 12, -1 / 144, 10 / 27 / 256])
@@ -83,12 +84,14 @@ def test_a_solve_that_ran_out_of_steps_has_nan_derivatives(mode):
         lambda a: so.brentq(lambda x: x + 9 * fnp.sign(x - a), 0, np.pi),
     ],
 )
+@pytest.mark.slow
 def test_a_solution_at_a_kink_or_a_jump_has_nan_derivatives(solution):
     value, slope = fg.value_and_grad(solution)(1.1)
     assert np.isfinite(value)
     assert np.isnan(slope)
 
 
+@pytest.mark.slow
 def test_failed_members_that_where_discards_leave_a_shared_gradient_clean(run):
     def total(scale):
         found = fg.vmap(lambda c: so.root(lambda x: x**2 - scale * c, 1.0))(np.array([4.0, -1.0]))

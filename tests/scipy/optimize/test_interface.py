@@ -60,7 +60,7 @@ SCRIPTS = {
         m.minimize(lambda x: (x @ x - x[0], 2 * x - np.array([1, 0])), [3, 3], jac=True).x
     ),
     "bounds": lambda m: fields(
-        m.minimize(rosen, [2, 0], bounds=[(1.5, None), (None, 9)]), "x", "fun"
+        m.minimize(rosen, [2, 0], 1, bounds=[(1.5, None), (None, 9)]), "x", "fun"
     ),
     "hessian": lambda m: (
         m.minimize(
@@ -81,6 +81,7 @@ SCRIPTS = {
             options={"maxiter": 1e4},
         ).x
     ),
+    "powell": lambda m: m.minimize(rosen, [0, 0], method="Powell", tol=1e-10).x,
     "scalar": lambda m: fields(m.minimize_scalar(lambda x: (x - 2) * x * (x + 2) ** 2), "x", "fun"),
     "scalar_bounded": lambda m: m.minimize_scalar(np.cos, bounds=(0, 5), options={"xatol": 1e-9}).x,
     "robust": lambda m: fields(
@@ -146,6 +147,7 @@ def test_a_failure_says_why(solve, reason):
     assert any(text in found.message for text in reason.split("|"))
 
 
+@pytest.mark.slow
 def test_functions_without_a_status_warn_and_return_nan():
     with pytest.warns(RuntimeWarning, match="different signs"):
         assert np.isnan(so.brentq(power, 0, 1, (1.0, 2.0)))
@@ -162,6 +164,7 @@ def test_a_batched_result_has_a_message_for_each_member():
     assert ["converged" in found.message[0], "NaN" in found["message"][1]] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_message_can_be_returned_from_a_transform():
     fit = fg.vmap(lambda y: so.curve_fit(lambda x, a: a * x, X, y, full_output=True)[3])
     good, bad = fg.jit(fit)(np.stack([Y, Y * np.nan]))
@@ -170,6 +173,7 @@ def test_a_message_can_be_returned_from_a_transform():
 
 
 @pytest.mark.parametrize("degree", [3, 4])
+@pytest.mark.slow
 def test_an_ill_conditioned_fit_does_not_stop_early(degree):
     found = so.least_squares(lambda p: fnp.polyval(p, X + 400) - Y, np.ones(degree + 1))
     assert found.success
@@ -188,6 +192,7 @@ def test_the_limited_memory_inverse_hessian():
     np.testing.assert_allclose(found.hess_inv.todense(), [[0.25]])
 
 
+@pytest.mark.slow
 def test_trees_complex_numbers_and_single_precision():
     found = so.root(lambda p: (p["z"] ** 2 + p["r"], p["r"] - 4), {"z": 1 + 1j, "r": 1})
     np.testing.assert_allclose([found.x["z"], found.x["r"]], [2j, 4])
