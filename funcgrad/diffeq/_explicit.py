@@ -27,6 +27,8 @@ class RungeKutta(Stepper):
 
     def __init__(self, name: str):
         self.tableau = load_tableau(name)
+        # SciPy's methods keep SciPy's steps.
+        self.predicts = name not in ("RK23", "RK45", "DOP853")
         self.error_order, self.degree = self.tableau["error_order"], len(self.tableau["P"])
 
     def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:

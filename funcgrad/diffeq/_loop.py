@@ -29,6 +29,8 @@ class Control(NamedTuple):
     status: Array
     # The length of the next attempt.
     h: Array
+    # The length that the latest accepted step should ideally have had.
+    ideal: Array
     was_rejected: Array
     attempts: Array
     work: Array
@@ -99,7 +101,9 @@ class Loop(NamedTuple):
         h, evaluations = _first_step(system, point, self.stepper.error_order)
         memory, watch = self.stepper.memory(system), Watch.start(system)
         counts = fnp.array(0), work(1 + evaluations)
-        return point, Control(status, h, fnp.array(False), *counts, memory, watch, probes)
+        return point, Control(
+            status, h, fnp.array(0.0), fnp.array(False), *counts, memory, watch, probes
+        )
 
     def advance(
         self, point: Point, control: Control, next_output: Array | None, inputs: Inputs
@@ -170,6 +174,13 @@ class Loop(NamedTuple):
         if system.is_adaptive:
             accepted = error <= 1
             h = length * fnp.where(control.was_rejected, fnp.minimum(factor, 1), factor)
+            if self.stepper.predicts:
+                # A need for shorter steps tends to go on (Gustafsson, 1994).
+                trend = fnp.clip(length * factor / control.ideal, 0.5, 1)
+                h = fnp.where(accepted, h * trend, h)
+                control = control._replace(
+                    ideal=fnp.where(accepted, length * factor, control.ideal)
+                )
             is_stuck = ~accepted & ~(h >= _shortest_step(system, step.point.t))
         else:
             accepted, h = fnp.isfinite(error), control.h

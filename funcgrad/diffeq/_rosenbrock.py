@@ -20,6 +20,8 @@ class Rosenbrock(Stepper):
     This is the form of Hairer and Wanner, Solving Ordinary Differential Equations II, IV.7.
     """
 
+    predicts = True
+
     def __init__(self, name: str):
         self.tableau = load_tableau(name)
         self.error_order, self.degree = self.tableau["error_order"], len(self.tableau["P"])

@@ -44,6 +44,8 @@ class Stepper:
     error_order: int
     # Of the interpolating polynomial.
     degree: int
+    # Whether a step is shortened in advance when the one before had to be.
+    predicts = False
 
     def history(self, system: System) -> Any:
         return ()

@@ -33,7 +33,7 @@ class Switching(Stepper):
 
     def __init__(self, explicit: RungeKutta, stiff: Stepper | None, is_small: bool):
         self.explicit, self.stiff, self.is_small = explicit, stiff, is_small
-        self.error_order = explicit.error_order
+        self.error_order, self.predicts = explicit.error_order, is_small
         self.degree = max(explicit.degree, stiff.degree if stiff else 0)
         self.boundary = explicit.tableau["stability_boundary"]
 
