@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: demo test quick lint test-gpu
+.PHONY: demo test quick lint docs test-gpu
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/heat_inverse.py
@@ -19,6 +19,9 @@ lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/docs.installed
+	$(BIN)/mkdocs build --strict
 
 # An environment of its own, since CuPy's builds for different versions of CUDA conflict.
 test-gpu:

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -8,16 +5,6 @@ import funcgrad as fg
 import funcgrad.numpy as fnp
 from funcgrad import extend
 from tests.support import assert_matches, sample
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("page", ["debugging", "export", "extending"])
-def test_the_manual_runs(page, tmp_path, monkeypatch):
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert 0 < max(block.count("\n") for block in blocks) < 30
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {"__name__": page})
 
 
 def element(index, x):

@@ -1,8 +1,9 @@
-"""Imports a package's larger modules when they are first used."""
+"""Builds public packages: their exports, and larger modules that load when first used."""
 
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Collection
 from types import ModuleType
 
@@ -12,3 +13,12 @@ def submodule(package: str, name: str, available: Collection[str]) -> ModuleType
     if name not in available:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
     return importlib.import_module(f"{package}.{name}")
+
+
+def gathered(package: str) -> list[str]:
+    """The `__all__` of a package that re-exports those of its private modules."""
+    members = vars(sys.modules[package])
+    parts = [part for name, part in members.items() if f"{package}.{name}" in sys.modules]
+    private = [part for part in parts if part.__name__.rpartition(".")[2].startswith("_")]
+    offered = {name for part in private for name in getattr(part, "__all__", ())}
+    return sorted(offered & set(members))

@@ -1,7 +1,8 @@
 """Structured control flow, collectives, and the lower-level operations of `jax.lax`."""
 
-from typing import Any as _Any
+import typing as _typing
 
+from funcgrad.core.lazy import gathered as _gathered
 from funcgrad.core.lazy import submodule as _submodule
 from funcgrad.lax._branches import *
 from funcgrad.lax._collectives import *
@@ -26,8 +27,12 @@ _SPECIAL = {name: name for name in ("betainc", "digamma", "erf", "erfc", "polyga
     "logistic": "expit",
 }
 
+if not _typing.TYPE_CHECKING:
+    # A type checker cannot follow this, and finds the same names by the imports.
+    __all__ = _gathered(__name__)
 
-def __getattr__(name: str) -> _Any:
+
+def __getattr__(name: str) -> _typing.Any:
     if name in _SPECIAL:
         return getattr(_submodule("funcgrad.scipy", "special", ["special"]), _SPECIAL[name])
     return _submodule(__name__, name, ("linalg",))

@@ -3,6 +3,9 @@
 Features are on the last axis, and every layer takes any leading batch axes.
 """
 
+import typing as _typing
+
+from funcgrad.core.lazy import gathered as _gathered
 from funcgrad.nn import initializers as initializers
 from funcgrad.nn._activations import *
 from funcgrad.nn._attention import *
@@ -18,3 +21,7 @@ from funcgrad.nn._recurrent import *
 from funcgrad.nn._reporting import *
 from funcgrad.nn._resizing import *
 from funcgrad.nn._training import *
+
+if not _typing.TYPE_CHECKING:
+    # A type checker cannot follow this, and finds the same names by the imports.
+    __all__ = [*_gathered(__name__), "initializers"]

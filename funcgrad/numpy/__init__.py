@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from funcgrad.core.lazy import gathered as _gathered
 from funcgrad.core.lazy import submodule as _submodule
 from funcgrad.numpy._array_api import *
 from funcgrad.numpy._bits import *
@@ -42,6 +43,10 @@ if _typing.TYPE_CHECKING:
     from funcgrad.numpy import linalg as linalg
 
 _attach_methods()
+
+if not _typing.TYPE_CHECKING:
+    # A type checker cannot follow this, and finds the same names by the imports.
+    __all__ = _gathered(__name__)
 
 
 def __getattr__(name: str) -> _typing.Any:

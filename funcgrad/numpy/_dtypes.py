@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from numpy import (
     unsignedinteger,
 )
 from numpy.exceptions import ComplexWarning
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
@@ -185,7 +187,9 @@ def ndim(a: Any) -> int:
 
 def size(a: Any, axis: Any = None) -> int:
     """The number of elements, in all or along `axis`."""
-    return np.size(np.broadcast_to(0, shape(a)), axis)
+    extents = shape(a)
+    axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
+    return math.prod(extents[each] for each in axes)
 
 
 def isscalar(element: Any) -> builtins.bool:

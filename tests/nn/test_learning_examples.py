@@ -1,6 +1,5 @@
 """The examples, with shorter training, and the code in the manual."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -55,11 +54,3 @@ def test_digits(picture):
     change = model(image)[label] - model(np.zeros_like(image))[label]
     assert script["attribution"](model, image, label).sum() == pytest.approx(change, 0.02)
     script["save_picture"](model, table, picture)
-
-
-@pytest.mark.parametrize("page", ["machine-learning.md", "file-format.md"])
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": "manual"})

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import runpy
 from pathlib import Path
 
@@ -84,9 +83,3 @@ def test_the_notebook_of_differential_equations_follows_each_gravity():
 
 def test_the_inverse_problem_recovers_its_field():
     assert execute("3_inverse_problem.ipynb")["error"] < 0.15
-
-
-def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pde.md").read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -1,6 +1,5 @@
 """The Bratu example and the manual's code run."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -24,9 +23,3 @@ def test_the_bratu_example_agrees_with_scipy_and_with_differences():
     height, slope, difference = runpy.run_path(ROOT / "examples/bratu.py")["main"](31)
     assert float(height) == pytest.approx(peak_by_scipy(31, 6.0), rel=1e-10)
     assert float(slope) == pytest.approx(float(difference), rel=1e-6)
-
-
-def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sparse.md").read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -3,9 +3,16 @@
 A numerical failure gives non-finite numbers, where NumPy raises `LinAlgError`.
 """
 
+import typing as _typing
+
 from numpy.linalg import LinAlgError as LinAlgError
 
+from funcgrad.core.lazy import gathered as _gathered
 from funcgrad.numpy.linalg._decompositions import *
 from funcgrad.numpy.linalg._norms import *
 from funcgrad.numpy.linalg._products import *
 from funcgrad.numpy.linalg._solving import *
+
+if not _typing.TYPE_CHECKING:
+    # A type checker cannot follow this, and finds the same names by the imports.
+    __all__ = [*_gathered(__name__), "LinAlgError"]

@@ -4,9 +4,16 @@ The `overwrite_*` and `check_finite` arguments only allow shortcuts, and change 
 array is ever overwritten, and input that is not finite gives a result that is not.
 """
 
+import typing as _typing
+
 from numpy.linalg import LinAlgError as LinAlgError
 
+from funcgrad.core.lazy import gathered as _gathered
 from funcgrad.scipy.linalg._decompositions import *
 from funcgrad.scipy.linalg._functions import *
 from funcgrad.scipy.linalg._solving import *
 from funcgrad.scipy.linalg._structured import *
+
+if not _typing.TYPE_CHECKING:
+    # A type checker cannot follow this, and finds the same names by the imports.
+    __all__ = [*_gathered(__name__), "LinAlgError"]
