@@ -46,5 +46,5 @@ def test_links_lead_to_files_and_each_page_is_listed():
 
 @pytest.mark.parametrize("module", ["funcgrad", *(f"funcgrad.{name}" for name in MODULES)])
 def test_the_reference_names_every_export(module):
-    listed = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", PAGES["api"]))))
+    listed = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGES["api"]))))
     assert set(importlib.import_module(module).__all__) - listed == set()

@@ -68,12 +68,11 @@ def _in_pieces(builder: Builder, left: Stored, right: Stored, result: Stored) ->
     count, rest = divmod(left.shape[-1], _PIECE)
     partial = builder.allocate(result.type.stacked(count + bool(rest)))
     for first, number, length in [(0, count, _PIECE), (count, 1, rest)][: 1 + bool(rest)]:
-        operands = (
-            _pieces(x, axis, first, number, length) for x, axis in ((left, -1), (right, -2))
-        )
+        across = _pieces(left, -1, first, number, length)
+        down = _pieces(right, -2, first, number, length)
         offset = constant(first * result.type.size)
         _tiled(
-            builder, *operands, Stored(result.type.stacked(number), partial.buffer, None, offset)
+            builder, across, down, Stored(result.type.stacked(number), partial.buffer, None, offset)
         )
     extents = partial.shape[0], result.type.size
     piece, position = (loop_index(*loop) for loop in enumerate(extents))
@@ -119,7 +118,7 @@ def _panels(builder: Builder, right: Stored, width: int) -> Stored:
 
     def element(index: Index) -> Expr:
         *example, panel, row, column = index
-        return right.read((*example, row, panel * width + column))  # type: ignore[no-any-return]
+        return right.read((*example, row, panel * width + column))
 
     return builder.copied(Computed(type, element))
 
