@@ -62,9 +62,10 @@ def _accumulating(reduction: Reduction, name: str, doc: str) -> Callable[..., Ar
         promote_integers: bool = True,
     ) -> Array:
         reject_out(out)
-        x = fnp.asarray(a, dtype)
-        if dtype is None and (promote_integers or x.dtype == BOOL):
-            x = ops.convert(x, _WIDENED.get(x.dtype.kind, x.dtype))
+        x = as_strong(a) if dtype is None else fnp.asarray(a, dtype)
+        kind = x.dtype.kind
+        if dtype is None and kind in _WIDENED and (promote_integers or kind == "b"):
+            x = ops.convert(x, _WIDENED[kind])
         return _reduced(reduction, x, axis, keepdims, initial, where)
 
     return _named(function, name, doc)

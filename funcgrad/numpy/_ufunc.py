@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
-from funcgrad.core.array import Array
+from funcgrad.core.array import Array, Concrete, scalar
 from funcgrad.core.errors import ArgumentError, ImmutableArrayError, ShapeError
+from funcgrad.core.trace import EVALUATION, current_trace, under
+from funcgrad.core.types import FLOAT64
 from funcgrad.numpy._arguments import normalize_axes, normalize_axis, reject_out
 from funcgrad.numpy._promotion import Promotion, as_strong
 from funcgrad.numpy._reductions import with_kept_axes
+from funcgrad.primitives.elementwise import Elementwise
 from funcgrad.transforms.control.scan import UNUSED, scan
 
 __all__ = ["ufunc"]
@@ -30,6 +35,21 @@ _REDUCTIONS = {
 _ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
 _UPDATES = {name: name for name in ("add", "subtract", "multiply", "divide", "power")}
 _UPDATES |= {"maximum": "max", "minimum": "min"}
+
+
+def _plain_doubles(values: Sequence[Any]) -> list[Array] | None:
+    """The operands, in the common case that needs neither promotion nor broadcasting."""
+    operands: list[Array] = []
+    shapes = set()
+    for x in values:
+        if type(x) is float:
+            operands.append(Concrete(np.array(x)))
+        elif type(x) is Concrete and not x.weak_type and x._value.dtype is FLOAT64:
+            operands.append(x)
+            shapes.add(x._value.shape)
+        else:
+            return None
+    return operands if len(shapes) == 1 else None
 
 
 class ufunc:
@@ -59,10 +79,21 @@ class ufunc:
     def __call__(self, *x: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
         if len(x) != self.nin or out is not None or where is not True:
             self._check_call(len(x), out, where)
+        if dtype is None and self._keeps_doubles and (operands := _plain_doubles(x)):
+            return current_trace().process(self._function, operands, {})[0]  # type: ignore[arg-type]
         result = self._function(*self._promotion(*x))
         if dtype is None or result.dtype == dtype:
             return result
         return self(*(fnp.asarray(each, dtype) for each in x)).astype(dtype)
+
+    @functools.cached_property
+    def _keeps_doubles(self) -> bool:
+        """Whether float64 operands go unchanged to one primitive."""
+        if not isinstance(self._function, Elementwise):
+            return False
+        with under(EVALUATION):
+            promoted = self._promotion(*[scalar(1, FLOAT64)] * self.nin)
+        return "f" in self._function.dtypes and all(x.dtype == FLOAT64 for x in promoted)
 
     def _check_call(self, count: int, out: Any, where: Any) -> None:
         reject_out(out)
