@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 import numpy as np
 
@@ -94,6 +95,8 @@ def repeated_calls(count):
 
 @case(300, 3000)
 def discarded_functions(count):
+    warnings.simplefilter("ignore", fg.errors.RecompilationWarning)
+
     def compile_and_discard(x):
         for number in np.random.default_rng().random(count):
             fg.jit(lambda x, number=number: x * number)(x)

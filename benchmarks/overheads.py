@@ -53,11 +53,11 @@ def thread_times():
 
     x = fnp.asarray(np.random.default_rng(0).normal(size=3000))
     pairs = fg.jit(lambda x: fnp.sum(fnp.cos(x[:, None] * x) * fnp.exp(x[:, None] - x), axis=1))
-    times = []
-    for count in (1, 2):
+    times = {1: [], 2: []}
+    for count in (1, 2) * 7:
         fg.config.update("num_threads", count)
-        times.append(seconds_per_call(lambda: pairs(x), 5))
-    return times
+        times[count].append(seconds_per_call(lambda: pairs(x), 5))
+    return [statistics.median(samples) for samples in times.values()]
 
 
 def in_child(python, library):

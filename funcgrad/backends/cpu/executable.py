@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 import numpy as np
@@ -68,10 +70,23 @@ def _loaded(key: str, build: Callable[[], cache.Code]) -> Loaded:
     return loaded
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Scanning the compiler's many objects would make its time grow faster than the program."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Executable:
     # Whether its caller holds the GIL, which long programs then let go of.
     has_gil = True
 
+    @_collector_paused()
     def __init__(self, program: Program, embed_numbers: bool):
         simplified, constants = simplify(program, embed_numbers)
         identity = fingerprint(simplified)
