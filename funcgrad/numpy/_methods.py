@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from funcgrad import primitives as ops
 from funcgrad._devices import device_put
 from funcgrad.core.array import Array, with_weak_type
 from funcgrad.core.devices import CPU
-from funcgrad.core.errors import DTypeError, IntegerOverflowError, ShapeError
+from funcgrad.core.errors import DTypeError, ImmutableArrayError, IntegerOverflowError, ShapeError
 from funcgrad.core.tracer import Tracer
 from funcgrad.core.types import BOOL, FLOAT64, INT64, PYTHON_SCALAR_DTYPES, canonical_dtype
 from funcgrad.numpy import _elementwise
@@ -44,7 +47,7 @@ _COMPARISONS = {
 }
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
 _METHODS = """all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod
-    cumsum diagonal dot max mean min nonzero prod ptp ravel repeat round searchsorted sort squeeze
+    cumsum diagonal dot max mean min nonzero prod ptp ravel repeat round searchsorted squeeze
     std sum swapaxes take trace var"""
 # NumPy applies these functions to an object array by calling the method of each element.
 _ELEMENT_METHODS = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad
@@ -163,6 +166,22 @@ def _compress(self: Array, condition: Any, *args: Any, **kwargs: Any) -> Array:
     return fnp.compress(condition, self, *args, **kwargs)
 
 
+def _sort(self: Array, *args: Any, **kwargs: Any) -> Array:
+    """A sorted copy; see `funcgrad.numpy.sort`. As a statement, where NumPy sorts, it raises."""
+    if _discards_result(sys._getframe(1)):
+        raise ImmutableArrayError(
+            "Arrays are immutable, so x.sort() cannot sort in place.", fix="Write x = x.sort()."
+        )
+    return fnp.sort(self, *args, **kwargs)
+
+
+def _discards_result(caller: FrameType) -> bool:
+    """Whether the call that `caller` is making is a whole statement."""
+    # An instruction is two bytes, of which the first is the operation.
+    following = (dis.opname[code] for code in caller.f_code.co_code[caller.f_lasti + 2 :: 2])
+    return next((name for name in following if name != "CACHE"), None) == "POP_TOP"
+
+
 def _to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
     """The array on `device`."""
     return device_put(self, device)
@@ -219,6 +238,7 @@ def attach_methods() -> None:
         "mT": property(_calling("matrix_transpose")),
         "real": _part("real"),
         "reshape": _reshape,
+        "sort": _sort,
         "to_device": _to_device,
         "transpose": _transpose,
         "view": _view,

@@ -13,7 +13,7 @@ from funcgrad.core.errors import DTypeError
 from funcgrad.core.types import FLOAT64, INT64, Axes, other_axes, without
 from funcgrad.numpy._arguments import check_choice, normalize_axes, reject_out
 from funcgrad.numpy._calculus import as_inexact
-from funcgrad.numpy._known import provided
+from funcgrad.numpy._known import eagerly_if_untraced, provided, untraced
 from funcgrad.numpy._promotion import as_strong, operand
 from funcgrad.numpy._selection import picked_by_row
 from funcgrad.numpy._sorting import row_order
@@ -73,7 +73,8 @@ def _averaged(rows: Array, position: Array) -> Array:
     return fnp.where(lower == upper, below, (below + _at(rows, upper)) / 2)
 
 
-def _interpolated(rows: Array, position: Array, count: Array) -> Array:
+def _interpolated(rows: Array, position: Array, count: Array, fixed: bool) -> Array:
+    """`fixed` says that the position is not being differentiated."""
     # The last interval is closed, so that the slope in q at 1 is that of the values below.
     lower = fnp.maximum(fnp.minimum(fnp.floor(position), count - 2), 0)
     below, above = _at(rows, lower), _at(rows, fnp.minimum(lower + 1, count - 1))
@@ -82,7 +83,11 @@ def _interpolated(rows: Array, position: Array, count: Array) -> Array:
     inside = fnp.where(weight < 0.5, below + gap * weight, above - gap * (1 - weight))
     mixed = below * (1 - weight) + above * weight
     unbounded = fnp.where(weight == 0, below, fnp.where(weight == 1, above, mixed))
-    return fnp.where(fnp.isfinite(gap), inside, unbounded)
+    blended = fnp.isfinite(gap)
+    if fixed:
+        # A neighbour of weight zero matters only to the slope in q, and may have an infinite slope.
+        blended &= (weight != 0) & (weight != 1)
+    return fnp.where(blended, inside, unbounded)
 
 
 def _weighted_position(weights: Array, q: Array) -> Array:
@@ -114,7 +119,7 @@ def _of_rows(rows: Array, q: Array, method: str, weights: Array | None, skip_nan
     elif method in _AVERAGED:
         result = _averaged(rows, position)
     else:
-        result = _interpolated(rows, position, count)
+        result = _interpolated(rows, position, count, untraced(q))
     largest = rows[..., -1:]
     return result if skip_nan else fnp.where(fnp.isnan(largest), largest, result)
 
@@ -126,7 +131,9 @@ def _quantile(
     if weights is not None:
         check_choice("With weights, method", method, ("inverted_cdf",))
         weights = _as_rows(aligned_weights(weights, x, axis), axes)
-    found = _of_rows(_as_rows(x, axes), fnp.ravel(q), method, weights, skip_nan)
+    with eagerly_if_untraced(q):
+        shares = fnp.ravel(q)
+    found = _of_rows(_as_rows(x, axes), shares, method, weights, skip_nan)
     kept = tuple(1 if each in axes else extent for each, extent in enumerate(x.shape))
     shape = q.shape + (kept if keepdims else without(x.shape, axes))
     return ops.reshape(fnp.moveaxis(found, -1, 0), shape)
@@ -151,8 +158,9 @@ def _quantile_function(name: str, whole: int) -> Callable[..., Array]:
             raise DTypeError(f"{name} does not take complex values.")
         if method not in _DISCRETE:
             x = as_inexact(fnp.asarray(x, fnp.result_type(x, q)))
-        share = fnp.asarray(q, FLOAT64) / whole
-        valid = (share >= 0) & (share <= 1)
+        with eagerly_if_untraced(as_strong(q)):
+            share = fnp.asarray(q, FLOAT64) / whole
+            valid = (share >= 0) & (share <= 1)
         share = provided(share, valid, f"q is outside the range 0 to {whole}.", "Correct it.")
         return _quantile(x, share, axis, method, keepdims, weights, name.startswith("nan"))
 

@@ -20,6 +20,16 @@ def interpolated(x):
 
 # function, point, gradient
 GRADIENTS = {
+    "quantile below an infinite slope": (
+        lambda x: fnp.quantile(-fnp.sqrt(x), 0.5),
+        [0, 1, 4],
+        [0, -0.5, 0],
+    ),
+    "percentile above an infinite slope": (
+        lambda x: fnp.nanpercentile(fnp.sqrt(x), 100),
+        [0, NAN, 4],
+        [0, 0, 0.25],
+    ),
     "interp at and beyond its knots": (interpolated, [-1, 0, 1, 3, 4], [0, 3, -0.5, -0.5, 0]),
     "interp at infinity": (interpolated, [-INF, INF], [0, 0]),
     "interp in its values": (lambda f: fnp.interp(2.5, KNOTS, f), HEIGHTS, [0, 0.25, 0.75]),
@@ -170,3 +180,10 @@ def test_values_that_set_a_shape_can_still_be_differentiated():
     x = np.array([3.0, -1.0, 3.0, 2.0])
     np.testing.assert_array_equal(fg.grad(lambda x: fnp.unique(x)[1])(x), [0, 0, 0, 1])
     np.testing.assert_array_equal(fg.grad(lambda x: fnp.extract(x > 2, x).sum())(x), [1, 0, 1, 0])
+
+
+@pytest.mark.parametrize("option", ["ddof", "correction"])
+@pytest.mark.parametrize(("name", "value"), [("nanvar", 26.0), ("nanstd", math.sqrt(26))])
+def test_spread_without_a_degree_of_freedom_is_nan(run, name, value, option):
+    got = run(lambda x: getattr(fnp, name)(x, 1, **{option: 2}), [GAPS, [1, NAN, NAN, 2]])
+    np.testing.assert_allclose(got, [value, NAN], rtol=1e-14)

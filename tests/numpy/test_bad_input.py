@@ -156,3 +156,19 @@ def test_eager(case, kind, words):
 @pytest.mark.parametrize(("case", "kind", "words"), FROM_VALUES, ids=_name)
 def test_compiled(case, kind, words):
     _check(fg.jit(lambda *arrays: case.run(fnp, *arrays)), case, kind, words)
+
+
+def test_sort_as_a_statement_raises(run):
+    def in_place(x):
+        x.sort()
+        return x
+
+    def rebound(x):
+        x = x.sort()
+        return x[::-1]
+
+    # Often enough for the interpreter to specialise the calls.
+    for _ in range(20):
+        with pytest.raises(FuncgradError, match=r"x = x\.sort\(\)"):
+            run(in_place, [2, 3, 1])
+        assert run(rebound, [2, 3, 1]).tolist() == [3, 2, 1]

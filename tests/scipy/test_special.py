@@ -491,3 +491,10 @@ def test_functions_have_signatures_and_take_keywords():
 def test_bad_input_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "ndtr"])
+def test_error_functions_are_flat_at_infinity(run, name):
+    function = getattr(special, name)
+    for second in (fg.grad(fg.grad(function)), fg.jacfwd(fg.jacfwd(function))):
+        assert run(fg.vmap(second), [-np.inf, np.inf]).tolist() == [0, 0]

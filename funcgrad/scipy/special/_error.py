@@ -46,8 +46,14 @@ def _tail_series(u: Array) -> Array:
     return u * polynomial(u, _ODD_FACTORIALS)
 
 
+def _gaussian(z: Array, rate: float = 1.0) -> Array:
+    """exp(-rate * z**2), whose derivatives at a real infinity are 0 and not 0 * inf."""
+    value = ops.exp(-rate * z * z)
+    return value if z.dtype.kind == "c" else ops.select(abs(z) == math.inf, 0, value)
+
+
 def _density(z: Array) -> Array:
-    return ops.exp(-0.5 * z * z) / _ROOT_TWO_PI
+    return _gaussian(z, 0.5) / _ROOT_TWO_PI
 
 
 def _erfcx_slope(out: Array, z: Array) -> Array:
@@ -65,8 +71,8 @@ def _log_ndtr_slope(z: Array) -> Array:
     return ops.select(z.real < -_TAIL * math.sqrt(2), series, _density(z) / ndtr(z))
 
 
-erf = from_scipy("erf(z)", lambda out, z: _SLOPE_AT_ZERO * ops.exp(-z * z), inline=kernels.erf)
-erfc = from_scipy("erfc(z)", lambda out, z: -_SLOPE_AT_ZERO * ops.exp(-z * z), inline=kernels.erfc)
+erf = from_scipy("erf(z)", lambda out, z: _SLOPE_AT_ZERO * _gaussian(z), inline=kernels.erf)
+erfc = from_scipy("erfc(z)", lambda out, z: -_SLOPE_AT_ZERO * _gaussian(z), inline=kernels.erfc)
 erfcx = from_scipy("erfcx(z)", _erfcx_slope, inline=kernels.erfcx)
 erfi = from_scipy("erfi(z)", lambda out, z: _SLOPE_AT_ZERO * ops.exp(z * z))
 dawsn = from_scipy("dawsn(z)", _dawsn_slope)
