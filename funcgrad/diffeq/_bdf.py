@@ -14,7 +14,7 @@ import numpy as np
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
 from funcgrad.core.types import NDArray
-from funcgrad.diffeq._linear import factor_jacobian
+from funcgrad.diffeq._linear import factor_for_step
 from funcgrad.diffeq._newton import Newton
 from funcgrad.diffeq._problem import System
 from funcgrad.diffeq._stepper import Point, Step, Stepper, step_factor, step_size, work
@@ -80,7 +80,7 @@ class BDF(Stepper):
         self.tables: list[NDArray] = [np.stack(column) for column in columns]
 
     def _factor(self, system: System, t: Array, y: Array, scale: Array) -> Any:
-        return factor_jacobian(lambda x: system.mass_times(x) - scale * system.slope(t, x), y)
+        return factor_for_step(lambda x: system.mass_times(x) - scale * system.slope(t, x), y)
 
     def history(self, system: System) -> Array:
         return fnp.zeros((len(_RANKS), system.size), system.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
-from funcgrad.diffeq._linear import factor_jacobian
+from funcgrad.diffeq._linear import factor_for_step
 from funcgrad.diffeq._newton import Newton
 from funcgrad.diffeq._problem import System
 from funcgrad.diffeq._stepper import (
@@ -68,10 +68,10 @@ class Radau(Stepper):
             return fnp.concatenate(rows)
 
         return (
-            factor_jacobian(
+            factor_for_step(
                 lambda x: system.mass_times(x) - self.gamma * h * system.slope(t, x), y
             ),
-            factor_jacobian(paired, fnp.concatenate([y, y])),
+            factor_for_step(paired, fnp.concatenate([y, y])),
         )
 
     def memory(self, system: System) -> _RadauMemory:
@@ -141,7 +141,7 @@ class Additive(Stepper):
         self.error_order, self.degree = self.tableau["error_order"], len(self.tableau["P"])
 
     def _factor(self, system: System, t: Array, y: Array, scale: Array) -> Any:
-        return factor_jacobian(lambda x: x - scale * system.stiff_part(t, x), y)
+        return factor_for_step(lambda x: x - scale * system.stiff_part(t, x), y)
 
     def memory(self, system: System) -> Newton:
         return Newton.empty(system, functools.partial(self._factor, system))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import funcgrad as fg
 from funcgrad import Array, lax
 from funcgrad import numpy as fnp
@@ -34,15 +36,37 @@ class DenseLU(NamedTuple):
 
 def factor_jacobian(function: Callable[[Array], Array], x: Array) -> Any:
     """A pytree whose `solve(b)` solves with the Jacobian at x, and can be differentiated."""
+    return _factor(_jacobian(function, x))
+
+
+def factor_for_step(function: Callable[[Array], Array], x: Array) -> Any:
+    """The same for the matrix of a step, in which an entry that is not finite is the identity's.
+
+    An infinite entry, as from `sqrt(y)` at zero, would make both the step and its error vanish.
+    """
+    matrix = _jacobian(function, x)
+    if not isinstance(matrix, fg.sparse.CSR):
+        return _factor(finite_or(matrix, fnp.eye(x.size, dtype=matrix.dtype)))
+    on_diagonal = matrix.indices == np.repeat(np.arange(x.size), np.diff(matrix.indptr))
+    return _factor(matrix.with_data(finite_or(matrix.data, on_diagonal)))
+
+
+def finite_or(values: Array, fallback: Any) -> Array:
+    return fnp.where(fnp.isfinite(values), values, fallback)
+
+
+def _factor(matrix: Any) -> Any:
+    return fg.sparse.factor(matrix) if isinstance(matrix, fg.sparse.CSR) else factor_dense(matrix)
+
+
+def _jacobian(function: Callable[[Array], Array], x: Array) -> Any:
     if x.size <= LARGEST_INVERTED:
-        return factor_dense(fg.jacfwd(function)(x))
+        return fg.jacfwd(function)(x)
     try:
         matrix = fg.sparse.jacobian(function)(x)
     except ArgumentError:  # The pattern is too dense to list.
-        return factor_dense(fg.jacfwd(function)(x))
-    if matrix.nnz <= _DENSEST_SPARSE * x.size**2:
-        return fg.sparse.factor(matrix)
-    return factor_dense(matrix.todense())
+        return fg.jacfwd(function)(x)
+    return matrix if matrix.nnz <= _DENSEST_SPARSE * x.size**2 else matrix.todense()
 
 
 def factor_dense(matrix: Array) -> Inverse | DenseLU:

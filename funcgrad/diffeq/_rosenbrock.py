@@ -8,7 +8,7 @@ from typing import Any
 import funcgrad as fg
 from funcgrad import Array
 from funcgrad import numpy as fnp
-from funcgrad.diffeq._linear import LARGEST_INVERTED, factor_dense, factor_jacobian
+from funcgrad.diffeq._linear import LARGEST_INVERTED, factor_dense, factor_for_step, finite_or
 from funcgrad.diffeq._problem import System
 from funcgrad.diffeq._stepper import Point, Step, Stepper, step_size, with_interpolation_error, work
 from funcgrad.diffeq._tableaus import Stages, load_tableau
@@ -28,7 +28,7 @@ class Rosenbrock(Stepper):
 
     def attempt(self, system: System, point: Point, t: Array, memory: Any, dense: Any) -> Step:
         scale = self.tableau["gamma"] * step_size(point, t)
-        factors = factor_jacobian(
+        factors = factor_for_step(
             lambda y: system.mass_times(y) - scale * system.slope(point.t, y), point.y
         )
         return self._attempt(system, point, t, factors.solve)
@@ -36,7 +36,7 @@ class Rosenbrock(Stepper):
     def attempt_with_jacobian(self, system: System, point: Point, t: Array) -> tuple[Step, Array]:
         """The same, for a small system without a mass matrix."""
         assert system.size <= LARGEST_INVERTED and system.inputs.mass is None
-        jacobian = fg.jacfwd(system.slope, 1)(point.t, point.y)
+        jacobian = finite_or(fg.jacfwd(system.slope, 1)(point.t, point.y), 0)
         scale = self.tableau["gamma"] * step_size(point, t)
         factors = factor_dense(fnp.eye(system.size, dtype=system.dtype) - scale * jacobian)
         return self._attempt(system, point, t, factors.solve), jacobian
@@ -46,7 +46,8 @@ class Rosenbrock(Stepper):
     ) -> Step:
         tableau, h, gamma = self.tableau, step_size(point, t), self.tableau["gamma"]
         count, scale = len(tableau["c"]), gamma * h
-        drift = h * fg.jvp(lambda time: system.slope(time, point.y), (point.t,), (1.0,))[1]
+        rate = fg.jvp(lambda time: system.slope(time, point.y), (point.t,), (1.0,))[1]
+        drift = h * finite_or(rate, 0)
 
         def stage(earlier: Stages, time: Any, share: Any, inputs: Any, coupling: Any) -> Array:
             slope = system.slope(point.t + time * h, point.y + earlier.combined(inputs))

@@ -174,3 +174,25 @@ def test_a_mass_matrix_of_finite_elements(n, form):
 
     result = solve_ivp(heat, (0, 0.1), start, mass=form(mass), rtol=1e-8, atol=1e-10)
     np.testing.assert_allclose(result.y[:, -1], scipy.linalg.expm(0.1 * rates) @ start, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("method", "size"),
+    [("Rodas5P", 1)]
+    + [pytest.param(name, 1, marks=slow) for name in ("Rosenbrock23", "Radau", "BDF", "KenCarp4")]
+    + [pytest.param("BDF", 50, marks=slow)],
+)
+def test_a_tank_fills_from_empty_where_its_jacobian_is_infinite(method, size):
+    half_full = 2 * np.log(2) - 1
+    found = solve_ivp(
+        lambda t, y: 1 - np.sqrt(y), (0, half_full), np.zeros(size), method, rtol=1e-6, atol=1e-9
+    )
+    assert found.success
+    np.testing.assert_allclose(found.y[:, -1], 0.25, rtol=1e-4)
+
+
+@slow
+def test_a_rosenbrock_method_starts_where_the_forcing_has_no_derivative():
+    found = solve_ivp(lambda t, y: [np.sqrt(t)], (0, 1), [0.0], "Rodas5P", rtol=1e-6)
+    assert found.success
+    np.testing.assert_allclose(found.y[0, -1], 2 / 3, rtol=1e-4)

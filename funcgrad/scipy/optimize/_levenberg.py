@@ -19,6 +19,7 @@ from funcgrad.scipy.optimize._problem import (
     free_unknowns,
     inner,
     iterate,
+    moves_any,
     starting_point,
 )
 from funcgrad.transforms.autodiff import jvp
@@ -175,13 +176,14 @@ def levenberg_marquardt(
         promised = abs(model.decrease(undamped))
         is_slight = abs(model.decrease(step)) <= ftol * fit.cost
         shortest = xtol**2 * (inner(fit.scale, x**2) + xtol**2 * floor)
-        is_short = ~(inner(scale, step**2) > shortest)
+        is_short = ~(inner(scale, step**2) > shortest) & ~moves_any(step, x, xtol)
+        is_settled = (inner(scale, undamped**2) <= shortest) & ~moves_any(undamped, x, xtol)
         is_stuck = has_failed & (is_slight | is_short)
         status = first_that_holds(
             (promised <= limits.gtol**2 * fit.cost, GTOL),
             (is_stuck & ~usable, NOT_FINITE),
             (usable & ((promised <= ftol * fit.cost) | (is_stuck & is_slight)), FTOL),
-            (is_stuck | (usable & (inner(scale, undamped**2) <= shortest)), XTOL),
+            (is_stuck | (usable & is_settled), XTOL),
             (fit.evaluations + 1 >= limits.max_nfev, EXHAUSTED),
         )
 

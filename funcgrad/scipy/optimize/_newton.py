@@ -5,12 +5,22 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
+import numpy as np
+
 from funcgrad import lax
 from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
 from funcgrad.scipy._iterative import Function, choose, first_that_holds
 from funcgrad.scipy.optimize import _linear
-from funcgrad.scipy.optimize._problem import Problem, all_finite, epsilon, inner, iterate, norm
+from funcgrad.scipy.optimize._problem import (
+    Problem,
+    all_finite,
+    epsilon,
+    inner,
+    iterate,
+    moves_any,
+    norm,
+)
 from funcgrad.transforms.autodiff import jvp
 
 # The first three are MINPACK's codes, which SciPy reports.
@@ -72,6 +82,13 @@ class _Tests:
         """Whether a Newton step that fails to help is only rounding, as near a root at zero."""
         return norm(step) <= epsilon(step.dtype) ** 0.75 * self.first_size
 
+    def is_resolved(self, search: Search, step: Array, terms: Array) -> Array:
+        """Whether each unknown has settled, or each residual is only the rounding of its terms."""
+        rounding = epsilon(step.dtype)
+        xtol = fnp.maximum(self.limits.xtol, rounding**0.5)
+        is_moving = moves_any(fnp.maximum(abs(step) - self.limits.xatol, 0), search.x, xtol)
+        return ~is_moving | (abs(search.residual) <= rounding**0.75 * terms).all()
+
     def judged(self, search: Search, converged: Array, *failures: tuple[Array, int]) -> Search:
         out_of_calls = search.evaluations >= self.limits.maxfev
         status = first_that_holds(
@@ -84,15 +101,18 @@ class _Tests:
 
 def _direction(
     problem: Problem, x: Array, residual: Array, preconditioner: Function | None, linear: str
-) -> tuple[Array, Array]:
-    """The Newton step, and the Jacobian times it."""
+) -> tuple[Array, Array, Array]:
+    """The Newton step, the Jacobian times it, and the size of the terms in each equation."""
     if linear == "dense":
         jacobian = problem.value_and_columns(x)[1].T
         step = fnp.linalg.solve(jacobian, -residual)
-        return step, jacobian @ step
+        return step, jacobian @ step, abs(jacobian) @ abs(x)
     rough = functools.partial(_linear.rough_krylov, preconditioner=preconditioner)
     step = (_linear.sparse if linear == "sparse" else rough)(problem.function, x, -residual)
-    return step, jvp(problem.function, (x,), (step,))[1]
+    # Irregular, so that the terms do not cancel.
+    weights = np.random.default_rng(0).uniform(-1, 1, x.shape).astype(x.dtype)
+    image, terms = (jvp(problem.function, (x,), (change,))[1] for change in (step, weights * x))
+    return step, image, abs(terms)
 
 
 def line_search_newton(
@@ -109,11 +129,12 @@ def line_search_newton(
 
     def advance(search: Search) -> Search:
         x, size = search.x, norm(search.residual)
-        step, image = _direction(problem, x, search.residual, preconditioner, linear)
+        step, image, terms = _direction(problem, x, search.residual, preconditioner, linear)
         unexplained = norm(image + search.residual) / size
         is_descent = unexplained < 0.99
-        is_last = (unexplained < 0.1) & tests.is_last(x, step)
-        is_noise = (unexplained < 0.1) & tests.is_noise(step)
+        is_close = (unexplained < 0.1) & tests.is_resolved(search, step, terms)
+        is_last = is_close & tests.is_last(x, step)
+        is_noise = is_close & tests.is_noise(step)
 
         def is_acceptable(fraction: Array, residual: Array) -> Array:
             decreases = norm(residual) < (1 - _SUFFICIENT_DECREASE * fraction) * size
@@ -178,7 +199,8 @@ def dogleg_newton(
         is_regular = remaining(newton) < 0.1
         downhill = -(columns @ (search.residual / size)) / scale
         cauchy = downhill * size * (norm(downhill) / norm((downhill / scale) @ columns)) ** 2
-        is_last = is_regular & tests.is_last(x, newton)
+        is_close = is_regular & tests.is_resolved(search, newton, abs(x) @ abs(columns))
+        is_last = is_close & tests.is_last(x, newton)
         scaled = _dogleg(fnp.where(is_regular, scale * newton, cauchy), cauchy, radius)
         step = fnp.where(is_last, newton, scaled / scale)
 
@@ -193,7 +215,7 @@ def dogleg_newton(
         counts = search.iterations + 1, search.evaluations + 1
         return tests.judged(
             Search(point[0], point[1], *counts, search.status, region),
-            is_last | (is_stuck & is_regular & tests.is_noise(newton) & all_finite(residual)),
+            is_last | (is_stuck & is_close & tests.is_noise(newton) & all_finite(residual)),
             (is_stuck & ~is_regular, SINGULAR),
             (is_stuck & ~all_finite(residual), NOT_FINITE),
             (is_stuck, STALLED),

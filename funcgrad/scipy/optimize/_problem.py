@@ -233,6 +233,11 @@ def inner(x: Array, y: Array) -> Array:
     return fnp.sum(x * y)
 
 
+def moves_any(step: Array, x: Array, xtol: Array) -> Array:
+    """Whether some unknown is far from settled, which a norm hides beside much larger ones."""
+    return (abs(step) > fnp.sqrt(xtol) * fnp.maximum(abs(x), 1)).any()
+
+
 def all_finite(*arrays: Array) -> Array:
     result = fnp.isfinite(arrays[0]).all()
     for array in arrays[1:]:

@@ -155,6 +155,8 @@ def quasi_newton(
         is_full = step.is_done & ~step.is_bent & ~is_fresh
         size = fnp.maximum(fnp.maximum(abs(state.fun), abs(point.value)), 1)
         is_level = (decrease <= limits.ftol * size) & (limits.ftol > 0)
+        # A function that is not bounded below also levels off, where it is about to overflow.
+        is_level &= point.value > -(float(fnp.finfo(x.dtype).max) ** 0.75)
         is_short = norm(point.x - x) < limits.xtol * (limits.xtol + norm(point.x))
         is_stuck = is_fresh & ~step.has_moved
         return judged(

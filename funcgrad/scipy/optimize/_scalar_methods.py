@@ -126,6 +126,8 @@ def open_root(
         is_usable = fnp.isfinite(step) & fnp.isfinite(rate)
         trial = _sample(function, x - step)
         is_short = abs(step) <= limits.width(x) + 4 * epsilon(x.dtype) * abs(x)
+        # Steps away from a singularity at zero, as of a logarithm, are short at first.
+        is_short &= (abs(trial.x) <= 1.01 * abs(x)) | (abs(trial.value) >= abs(value))
         # A secant through a distant point gives a short step anywhere.
         is_local = True if x1 is None else abs(x - earlier_x) <= 1e-2 * (1 + abs(x))
         status = first_that_holds(

@@ -244,3 +244,32 @@ def test_a_callback_sees_each_iterate_and_may_stop():
 def test_bad_input(call, text):
     with pytest.raises(errors.FuncgradError, match=text):
         call()
+
+
+@pytest.mark.parametrize("method", ["hybr", "newton", "lm"])
+def test_a_large_unknown_does_not_hide_a_small_one(method):
+    def solved(level):
+        return so.root(lambda x: [x[0] - 1e9, x[1] ** 2 - level], [1e9, 5.0], method=method)
+
+    assert solved(2.0).success and not solved(-1.0).success
+    np.testing.assert_allclose(solved(2.0).x, [1e9, np.sqrt(2)], rtol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["hybr", "newton", "sparse", "krylov"])
+def test_an_unknown_at_zero_converges_among_large_ones(method):
+    def bending(u):
+        padded = fnp.concatenate([np.array([-1e20]), u, np.array([1e20])])
+        return (padded[:-2] - 2 * u + padded[2:]) / 3
+
+    found = so.root(bending, np.linspace(1e19, 3e19, 21), method=method)
+    assert found.success
+    np.testing.assert_allclose(found.x / 1e20, np.linspace(-1, 1, 23)[1:-1], atol=1e-7)
+
+
+def test_a_short_step_away_from_a_singularity_is_not_convergence():
+    np.testing.assert_allclose(so.newton(lambda x: np.log(x) - 1, 1e-12), np.e)
+
+
+def test_overflow_is_not_a_minimum():
+    assert not so.minimize(lambda x: -(x[0] ** 2), [1.0], bounds=[(0, None)]).success
