@@ -120,7 +120,11 @@ class _Scatter(Primitive):
     """`operation` is set, add, multiply, maximum or minimum. Of repeated sets the last wins."""
 
     def infer(self, x: ArrayType, update: ArrayType, *indices: ArrayType, **params: Any) -> Any:
-        assert update == _gather.infer(x, *indices, axes=params["axes"]), (x, update, indices)
+        assert update == gather_primitive.infer(x, *indices, axes=params["axes"]), (
+            x,
+            update,
+            indices,
+        )
         return x
 
     def evaluate(self, x: NDArray, update: NDArray, *indices: NDArray, **params: Any) -> NDArray:
@@ -150,6 +154,13 @@ class _Scatter(Primitive):
             )
             first, *second = (a * b for tangent, a, b in pairs if tangent is not None)
             return out, scatter(dx, sum(second, first), indices, axes, "set", unique=True)
+        if params["unique"]:
+            # Only the addressed elements are touched, so a loop of updates stays linear.
+            old, new = gather(x, indices, axes), gather(out, indices, axes)
+            keeps, takes = old == new, update == new
+            total = ops.select(keeps, gather(dx, indices, axes), 0) + ops.select(takes, dupdate, 0)
+            count = ops.convert(keeps, x.dtype) + ops.convert(takes, x.dtype)
+            return out, scatter(dx, total / count, indices, axes, "set", unique=True)
         stays, wins = x == out, update == gather(out, indices, axes)
 
         def over_winners(old: Any, new: Any) -> Array:
@@ -306,12 +317,12 @@ def partly_cleared(cotangent: Cotangent, clear: Callable[[Array], Array]) -> Cot
     return Cotangent(clear(cotangent.value), Mask(lambda: clear(ops.full(everywhere, True))))
 
 
-_gather = _Gather("gather")
-_scatter = _Scatter("scatter")
+gather_primitive = _Gather("gather")
+scatter_primitive = _Scatter("scatter")
 
 
 def gather(x: Array, indices: Sequence[Array], axes: Axes) -> Array:
-    return _gather.bind(x, *indices, axes=axes)
+    return gather_primitive.bind(x, *indices, axes=axes)
 
 
 def scatter(
@@ -324,4 +335,6 @@ def scatter(
 ) -> Array:
     """`unique` promises that no position is addressed twice."""
     unique = unique or indices[0].size == 1
-    return _scatter.bind(x, update, *indices, axes=axes, operation=operation, unique=unique)
+    return scatter_primitive.bind(
+        x, update, *indices, axes=axes, operation=operation, unique=unique
+    )

@@ -1,5 +1,7 @@
 """What the passes achieve, read from the loop IR, and the cases in which they must hold back."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -86,7 +88,16 @@ def branching(i, u):
     return lax.cond(u[i] > 0, lambda: u.at[i].set(u[i - 1] ** 2), lambda: u)
 
 
-@pytest.mark.parametrize("step", [set_then_read, branching])
+def bounding(i, u):
+    return u.at[i].max(fnp.sin(u[i - 1])).at[i - 1].min(u[i - 2] ** 2)
+
+
+def choosing(i, u):
+    u = u.at[i].set(fnp.where(u[i] > 0, u[i] ** 2, u[i - 1]))
+    return u.at[i - 1].set(fnp.maximum(u[i - 1], fnp.sin(u[i - 2]) * u[i]))
+
+
+@pytest.mark.parametrize("step", [set_then_read, branching, bounding, choosing])
 def test_single_element_updates_and_their_gradient_touch_no_whole_array(step):
     def f(u):
         return fnp.sum(lax.fori_loop(2, len(u), step, u) ** 2)
@@ -95,6 +106,19 @@ def test_single_element_updates_and_their_gradient_touch_no_whole_array(step):
     assert Compiled(fg.grad(f), np.ones(500)).whole_array_work_in_loops() == []
     u = sample(40) / 2
     assert_matches(fg.jit(fg.value_and_grad(f))(u), in_python(fg.value_and_grad(f))(u))
+
+
+@pytest.mark.parametrize("shape", [(30,), (30, 2)])
+def test_a_read_from_a_mask_sees_its_updates(shape):
+    def f(i, j, k):
+        cleared = fnp.ones(shape, bool).at[i].set(False, mode="drop").at[4].set(False)
+        mask = cleared | fnp.zeros(shape, bool).at[j].add(True, mode="drop")
+        return mask.at[k].get(mode="promise_in_bounds")
+
+    compiled = fg.jit(f)
+    for i, j, k in itertools.product([3, 4, 5, 99], repeat=3):
+        expected = k < 30 and (k not in (i, 4) or k == j)
+        assert_matches(compiled(i, j, k), np.full(shape[1:], expected))
 
 
 def test_an_update_in_place_spares_values_that_are_still_needed():

@@ -181,3 +181,17 @@ def test_an_update_never_loses_part_of_a_value_silently():
         fnp.zeros(2).at[0].add(1j)
     with pytest.raises(OverflowError):
         fnp.zeros(2, "int8").at[0].set(300)
+
+
+@pytest.mark.parametrize(
+    ("method", "value", "in_element", "in_value"),
+    [("max", 1.0, 1, 0), ("max", 2.0, 0.5, 0.5), ("max", 3.0, 0, 1), ("min", 1.0, 0, 1)],
+)
+def test_the_gradient_of_bounding_one_element(method, value, in_element, in_value):
+    def f(x, value, i):
+        return getattr(x.at[i], method)(value).sum()
+
+    gradient = fg.grad(f, (0, 1))
+    for run in gradient, fg.jit(gradient):
+        in_x, found = run(np.array([np.nan, 2.0, 5.0]), value, np.array(1))
+        assert (in_x.tolist(), found) == ([1, in_element, 1], in_value)
