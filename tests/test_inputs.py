@@ -1,6 +1,7 @@
 """Data as people have it goes in, and Arrays go into other libraries as ndarrays would."""
 
 import copy
+import dataclasses
 import io
 import pickle
 
@@ -108,6 +109,20 @@ def test_results_do_not_share_memory_with_the_callers_arrays():
     data[:] = 0
     for result in [*results, *pull_back(np.ones_like(X))]:
         assert_matches(result.reshape(X.shape), X)
+
+
+def test_stop_gradient_does_not_share_memory_with_the_callers_array():
+    x = np.ones(3)
+    held = lax.stop_gradient({"x": x})
+    x[:] = 2
+    assert_matches(held["x"], np.ones(3))
+
+
+def test_equal_numbers_deep_in_a_static_argument_are_told_apart():
+    Settings = dataclasses.make_dataclass("Settings", ["inner"], frozen=True)
+    scaled = fg.jit(lambda x, settings: x * settings.inner.inner[0], static_argnums=1)
+    for factor in 2, 2.0:
+        assert_matches(scaled(np.int8(3), Settings(Settings((factor,)))), np.int8(3) * factor)
 
 
 def test_asarray_is_a_read_only_view():

@@ -13,7 +13,7 @@ from funcgrad.core import tree
 from funcgrad.core.array import Array, with_weak_type
 from funcgrad.core.errors import ArgumentError, DTypeError, ShapeError
 from funcgrad.core.tree import PyTree
-from funcgrad.core.types import BOOL, canonical_dtype, is_inexact
+from funcgrad.core.types import BOOL, SUPPORTED_DTYPES, canonical_dtype, is_inexact
 from funcgrad.numpy import (
     abs,
     acos,
@@ -130,7 +130,9 @@ def stop_gradient(x: PyTree) -> Any:
 
     def stopped(leaf: Any) -> Any:
         if not ops.holds_tracer([leaf]):
-            return leaf
+            # The caller may change an ndarray later.
+            is_numbers = isinstance(leaf, np.ndarray) and leaf.dtype in SUPPORTED_DTYPES
+            return ops.as_array(leaf) if is_numbers else leaf
         array = ops.as_array(leaf)
         return with_weak_type(ops.stop_gradient.bind(array), array.weak_type)
 

@@ -9,6 +9,8 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array
@@ -201,6 +203,8 @@ class custom_vjp(_CustomFunction):
         value, saved = _pair(forward(*call.arguments(primals)), "custom_vjp's fwd", "residuals")
         outs = call.results(value)
         items, saved_tree = tree.flatten(saved)
+        # A residual may be a work array that the next call overwrites.
+        items = [item.copy("K") if isinstance(item, np.ndarray) else item for item in items]
         traced = [isinstance(item, Tracer) for item in items]
         inexact = [is_inexact(out.dtype) for out in outs]
         out_types, result = [out.type for out in outs], call.result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,14 +47,24 @@ def _exact_key(value: Any) -> Any:
     if isinstance(value, frozenset):
         return type(value), frozenset(map(_exact_key, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-        return value, tuple(
-            _exact_key(field) for field in fields if isinstance(field, _VALUE_TYPES)
-        )
+        return value, tuple(map(_exact_key, _numbers_in(value, _DEEPEST_NUMBER)))
     return type(value), value
 
 
-_VALUE_TYPES = (int, float, complex, np.number)
+# Records may refer to one another in a circle.
+_DEEPEST_NUMBER = 4
+
+
+def _numbers_in(value: Any, depth: int) -> Iterator[Any]:
+    """The numbers in nested tuples and dataclasses, whose other items may be unhashable."""
+    if isinstance(value, int | float | complex | np.number):
+        yield value
+    elif depth and isinstance(value, tuple):
+        for item in value:
+            yield from _numbers_in(item, depth - 1)
+    elif depth and dataclasses.is_dataclass(value) and not isinstance(value, type):
+        for field in dataclasses.fields(value):
+            yield from _numbers_in(getattr(value, field.name, None), depth - 1)
 
 
 def as_tuple(items: Any) -> tuple[Any, ...]:

@@ -114,3 +114,16 @@ def test_an_implicit_rule_replaces_the_derivative_of_a_loop(run):
 
     root.defjvp(lambda a, t: (r := root(*a), t[0] / (2 * r)))
     assert_matches(run(fg.vmap(fg.grad(fg.grad(root))), [1.0, 4.0]), np.array([-1 / 4, -1 / 32]))
+
+
+def test_a_residual_may_be_a_work_array_that_the_next_call_overwrites():
+    slope = np.empty(2)
+
+    def forward(x):
+        slope[:] = 2 * np.asarray(x)
+        return x * x, slope
+
+    square = fg.custom_vjp(lambda x: x * x)
+    square.defvjp(forward, lambda saved, cotangent: (saved * cotangent,))
+    x = np.array([2.0, 3.0])
+    assert_matches(fg.grad(lambda x: square(square(x)).sum())(x), 4 * x**3)
