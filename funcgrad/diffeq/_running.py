@@ -47,8 +47,10 @@ def _fixed_result(problem: Problem, layout: StateLayout, plan: Plan, inputs: Inp
     result = OdeResult(control.status, t, layout.unflatten(y), *end)
     result.nfev, result.njev, result.nlu = control.work
     if records.events is not None:
-        result.t_events = list(records.events.times)
-        result.y_events = [fg.vmap(layout.unflatten)(states) for states in records.events.states]
+        is_lost = failed & fnp.isnan(records.events.times)
+        result.t_events = list(fnp.where(is_lost, last.sum(), records.events.times))
+        states = fnp.where(is_lost[..., None], last, records.events.states)
+        result.y_events = [fg.vmap(layout.unflatten)(rows) for rows in states]
     return result
 
 

@@ -147,3 +147,20 @@ def test_only_a_failed_members_gradient_is_nan():
 
     slopes = fg.jit(fg.vmap(fg.grad(end)))(np.array([0.5, 1.5]))
     np.testing.assert_allclose(slopes, [1 / 0.75**2 + 4, np.nan], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_an_event_that_a_failed_solve_did_not_reach_has_no_derivative():
+    def time(rate, occurrence):
+        found = solve_ivp(
+            lambda t, y: rate * y**2,
+            (0, 2),
+            [1.0],
+            "Tsit5",
+            events=lambda t, y: y[0] - 2,
+            rtol=1e-6,
+        )
+        return found.t_events[0][occurrence]
+
+    slopes = [fg.grad(time)(1.0, occurrence) for occurrence in (0, 1)]
+    np.testing.assert_allclose(slopes, [-0.5, np.nan], rtol=1e-4)
