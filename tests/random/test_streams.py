@@ -35,7 +35,7 @@ def recorded_case(call):
     return pytest.param(call, id=call["function"], marks=marks)
 
 
-@pytest.mark.parametrize("call", map(recorded_case, RECORDED["calls"]))
+@pytest.mark.parametrize("call", list(map(recorded_case, RECORDED["calls"])))
 def test_draws_are_those_of_jax(call):
     def draw(key):
         return getattr(random, call["function"])(key, **call["arguments"])
