@@ -22,7 +22,8 @@ from funcgrad.errors import UnsupportedCodeError
 from tests.frontend.plain import assert_same
 
 LARGEST_UNCHECKED_SHARE = 0.1
-# Every formula is bounded and smooth, so that rounding errors do not grow into other branches.
+LARGEST_UNSCALED_RESULT = 10
+# Nearly every formula is bounded and smooth, so that rounding errors do not grow into other branches.
 RULES = {
     "vector": ["a", "b", "c"],
     "row": [
@@ -167,9 +168,15 @@ def arguments(seed):
 
 
 def compare_gradient(function, args):
-    def loss(m):
+    def results(m):
         a, b, c, t, _, _ = function(*copy.deepcopy(args[:2]), m, *copy.deepcopy(args[3:]))
-        return np.sin(a + 2 * b + 3 * c + t).sum() + np.sin(m).sum()
+        return np.vstack([a + 2 * b + 3 * c + t, m])
+
+    # Rounding hides a small step in a huge result from the differences, so that counts relatively.
+    scale = np.maximum(1, np.abs(results(args[2].copy())) / LARGEST_UNSCALED_RESULT)
+
+    def loss(m):
+        return np.sin(results(m) / scale).sum()
 
     m, direction = args[2], np.random.default_rng(0).normal(size=args[2].shape)
     low, middle, high = (loss(m + step * direction) for step in (-1e-6, 0, 1e-6))
