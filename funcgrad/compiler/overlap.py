@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from funcgrad.compiler.in_place import with_updates
 from funcgrad.loopir.expression import (
     Expr,
     Substitution,
@@ -24,7 +25,9 @@ from funcgrad.loopir.statements import (
     Block,
     Check,
     Completion,
+    For,
     Kernel,
+    Move,
     Statement,
     Store,
     all_expressions,
@@ -41,6 +44,8 @@ def overlap_messages(block: Block) -> Block:
     # A wait, and the statements that have to come after it.
     waiting: Block = []
     for statement in block:
+        if isinstance(statement, For):
+            statement.body[:] = _updated_before_cutting(statement.body)
         for nested in () if isinstance(statement, Kernel) else statement.blocks():
             nested[:] = overlap_messages(nested)
         if waiting and (parts := _around(statement, waiting)) is not None:
@@ -53,10 +58,20 @@ def overlap_messages(block: Block) -> Block:
     return done + waiting
 
 
+def _updated_before_cutting(body: Block) -> Block:
+    """Only a whole kernel shows that it may overwrite a carry. What is being sent stays intact."""
+    waits = [each for each in body if isinstance(each, Completion)]
+    return with_updates(body, spared=reads(waits) | writes(waits)) if waits else body
+
+
 def _around(statement: Statement, waiting: Block) -> tuple[Block, Block] | None:
     """What of it goes before the wait, and what after. None ends the overlap."""
     if isinstance(statement, Assign):
         return ([], [statement]) if _depends(statement, waiting) else ([statement], [])
+    if isinstance(statement, Move):
+        # It would become a copy, if its source were still needed after it.
+        is_free = statement.source not in reads(waiting) and not _depends(statement, waiting)
+        return ([statement], []) if is_free else None
     # A check would leave the program with messages under way.
     if not isinstance(statement, Kernel) or any(isinstance(x, Check) for x in statement.body):
         return None

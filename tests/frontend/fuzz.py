@@ -23,7 +23,7 @@ from tests.frontend.plain import assert_same
 
 LARGEST_UNCHECKED_SHARE = 0.1
 LARGEST_UNSCALED_RESULT = 10
-# Nearly every formula is bounded and smooth, so that rounding errors do not grow into other branches.
+# Most formulas are bounded and smooth, so that rounding errors do not grow into other branches.
 RULES = {
     "vector": ["a", "b", "c"],
     "row": [

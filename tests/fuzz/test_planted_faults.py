@@ -95,6 +95,7 @@ def tiles_are_joined_backwards(join):
         ("stencils", Wavefront, "_tiles", tiles_do_not_lean),
         ("float32", Tracer, "sum", sums_are_taken_in_turn),
         ("sharded", blocks, "_interleaved", tiles_are_joined_backwards),
+        ("halos", blocks, "_interleaved", tiles_are_joined_backwards),
     ],
 )
 def test_a_planted_fault_is_caught_by_its_numbers(family, owner, name, fault, monkeypatch):

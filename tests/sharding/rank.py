@@ -29,14 +29,14 @@ def line(count=None, **options):
 
 
 def programs(folder, *names):
-    """The folder has the results of one process. A number stands for a random program."""
+    """The folder has the results of one process. A random program is named as FAMILY:SEED."""
     for name in names:
-        if name.isdigit():
-            outcome = outcome_of("sharded", int(name), "cpu")
+        name, _, variant = name.partition(":")
+        if variant.isdigit():
+            outcome = outcome_of(name, int(variant), "cpu")
             assert not outcome.is_fault, outcome.details
             continue
-        name, _, blocks = name.partition(":")
-        mesh = fg.make_mesh((2, fg.process_count() // 2), ("x", "y")) if blocks else line()
+        mesh = fg.make_mesh((2, fg.process_count() // 2), ("x", "y")) if variant else line()
         cases.check_case(name, mesh, fg.load(folder / name))
 
 
@@ -59,6 +59,7 @@ def features(folder):
     sums = fg.jit(lambda x: (x.sum(0), x.sum(1), fnp.roll(x, (5, 1), (0, 1)), x.T @ x))(blocks)
     assert_matches(sums, (X.sum(0), X.sum(1), np.roll(X, (5, 1), (0, 1)), X.T @ X))
     overlapped()
+    overlapped_in_place()
     ring = [(i, (i + 1) % fg.process_count()) for i in range(fg.process_count())]
     passed = fg.shard_map(lambda x: lax.ppermute(x, "x", ring), line(), P(None, "x"), P(None, "x"))
     assert_matches(passed(np.tile(X, 2)), np.roll(np.tile(X, 2), 12 // fg.process_count(), 1))
@@ -80,6 +81,25 @@ def overlapped():
         listing = fg.jit(step).lower(u).as_text("loops")
         during = listing[listing.index("MPI_Isend") : listing.index("MPI_Waitall")]
         assert f"kernel i0 < {shape[0] // fg.process_count() - 3}" in during
+
+
+def overlapped_in_place():
+    """The older field of a leapfrog step is overwritten, unless its edge is being sent too."""
+
+    def leapfrog(old, u):
+        return u, np.roll(u, 1, 0) - old / 2 + np.roll(u, -1, 0) * u
+
+    def with_both_sent(old, u):
+        return u + np.roll(old, 1, 0), leapfrog(old, u)[1] / 4
+
+    start = [sample((70 * fg.process_count(), 80), seed=seed) / 9 for seed in (0, 1)]
+    fields = [cases.split(x, line()) for x in start]
+    for step, count in (leapfrog, 1), (with_both_sent, 0):
+        f = fg.jit(lambda *x, step=step: lax.fori_loop(0, 3, lambda _, y: step(*y), x))
+        assert_matches(f(*fields), step(*step(*step(*start))), 0, 0)
+        listing = f.lower(*fields).as_text("loops")
+        during = listing[listing.index("MPI_Isend") : listing.index("MPI_Waitall")]
+        assert "kernel i0 < 68" in during and during.count("move ") == count, listing
 
 
 def disagreements(u):

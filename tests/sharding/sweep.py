@@ -5,7 +5,7 @@ import pytest
 from tests.sharding import cases
 from tests.sharding.test_ranks import assert_finished, run_job, save_results_of_one_process
 
-SEEDS = 20
+FAMILIES, SEEDS = ("sharded", "halos"), 20
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +17,6 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_ranks_match_one_process(ranks, results):
     in_blocks = ["heat_2d:blocks", "spectral_step:blocks"] * (ranks == 4)
-    seeds = map(str, range(SEEDS * ranks, SEEDS * (ranks + 1)))
+    seeds = [f"{family}:{SEEDS * ranks + n}" for family in FAMILIES for n in range(SEEDS)]
     job = run_job("programs", ranks, results, *cases.CASES, *in_blocks, *seeds, seconds=900)
     assert_finished(job, ranks)

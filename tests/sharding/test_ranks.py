@@ -34,7 +34,8 @@ def test_three_ranks_compute_save_and_notice_disagreements(tmp_path):
 
 def test_two_ranks_match_one_process(tmp_path):
     save_results_of_one_process(["wave_adjoint"], tmp_path)
-    assert_finished(run_job("programs", 2, tmp_path, "wave_adjoint", "1", "2", "3"), 2)
+    seeds = [f"{family}:{seed}" for family in ("sharded", "halos") for seed in (1, 2, 3)]
+    assert_finished(run_job("programs", 2, tmp_path, "wave_adjoint", *seeds), 2)
 
 
 def test_messages_between_gpus_do_not_pass_through_the_host(tmp_path):

@@ -18,7 +18,6 @@ from funcgrad.backends.cpu.evaluator import Evaluator, Lanes
 from funcgrad.backends.cpu.forwarding import forward_stores
 from funcgrad.backends.cpu.frame import POLL_INTERVAL, Frame, NativeUnit
 from funcgrad.backends.cpu.held import HeldArray
-from funcgrad.backends.cpu.in_place import updated_in_place
 from funcgrad.backends.cpu.kernels import chunk_bounds, lanes_below, write_kernel
 from funcgrad.backends.cpu.lookahead import look_ahead
 from funcgrad.backends.cpu.products.arrangement import multiply
@@ -37,6 +36,7 @@ from funcgrad.backends.cpu.tiling.loops import tile_loops
 from funcgrad.backends.cpu.tiling.writer import TiledRound, write_round
 from funcgrad.backends.cpu.timing import Timing, cautious_cycles, expected_steps
 from funcgrad.backends.cpu.writes import write_body
+from funcgrad.compiler.in_place import updated_in_place
 from funcgrad.compiler.memory_plan import MemoryPlan
 from funcgrad.loopir.checker import checked
 from funcgrad.loopir.expression import Expr, is_constant

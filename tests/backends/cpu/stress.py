@@ -15,7 +15,6 @@ from funcgrad.backends.cpu import (
     cache,
     executable,
     forwarding,
-    in_place,
     interior,
     latency,
     linker,
@@ -33,7 +32,7 @@ from funcgrad.backends.cpu.products import plan as product_plan
 from funcgrad.backends.cpu.rows import band_loop, bands, columns, heights, pivots, prefetching
 from funcgrad.backends.cpu.tiling import axes as tiled_axes
 from funcgrad.backends.cpu.tiling import loops, shapes
-from funcgrad.compiler import simplifier, spectral_blocks
+from funcgrad.compiler import in_place, overlap, simplifier, spectral_blocks
 from funcgrad.core import disk_cache, remembered
 from funcgrad.core.config import config
 from funcgrad.core.system import C_LIBRARY, IS_WINDOWS
@@ -179,6 +178,7 @@ def reshape_every_loop(monkeypatch):
     )
     monkeypatch.setattr(short_rows, "_FEWEST_ELEMENTS", 0)
     monkeypatch.setattr(in_place, "_SMALLEST_ARRAY", 0)
+    monkeypatch.setattr(overlap, "_FEWEST_ITERATIONS", 0)
     monkeypatch.setattr(band_loop, "_SHORTEST_PADDED_ROW", 0)
     monkeypatch.setattr(columns, "_SMALLEST_ARRAY", 0)
     monkeypatch.setattr(bands, "_FEWEST_CYCLES_IN_A_LOOP", 0)

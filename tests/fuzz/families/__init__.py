@@ -3,6 +3,7 @@
 from tests.fuzz.families.bits import BitsTrial
 from tests.fuzz.families.float32 import Float32Trial
 from tests.fuzz.families.grids import GridTrial
+from tests.fuzz.families.halos import HaloTrial
 from tests.fuzz.families.integers import IntegerTrial, LoopBoundsTrial
 from tests.fuzz.families.library import EmptyTrial, LibraryTrial
 from tests.fuzz.families.replay import ReplayTrial
@@ -22,6 +23,7 @@ FAMILIES = {
     "stencils": StencilTrial,
     "float32": Float32Trial,
     "sharded": ShardedTrial,
+    "halos": HaloTrial,
 }
 # The library has by far the most to go wrong.
 _TURNS = [*FAMILIES, "library", "library", "library"]

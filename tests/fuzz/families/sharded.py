@@ -43,6 +43,25 @@ MOVES = [
 ]
 
 
+def random_mesh_shape(choices):
+    return choices.choice([x for x in MESHES if math.prod(x) % fg.process_count() == 0])
+
+
+def random_spec(choices, mesh_shape, ndim):
+    entries = [[] for _ in range(ndim)]
+    for name in choices.sample("xyz"[: len(mesh_shape)], len(mesh_shape)):
+        if ndim and choices.random() < 0.85:
+            choices.choice(entries).append(name)
+    return PartitionSpec(*entries)
+
+
+def treat_shards_as_large(patch):
+    """Their work is then not repeated far beyond a shard's edge."""
+    patch.setattr(operations, "_REPEATED_ELEMENTS", 0)
+    patch.setattr(operations, "FREELY_GATHERED_BYTES", 0)
+    patch.setattr(timetable, "_HALO_BYTES", 0)
+
+
 class _MovingBlock(LibraryBlock):
     def kinds(self):
         return [each for each in super().kinds() if each != self.sharded] + [self.move] * 25
@@ -72,22 +91,16 @@ class ShardedTrial(LibraryTrial):
 
     def __init__(self, seed):
         super().__init__(seed)
-        ranks = fg.process_count()
         self.transforms = [x for x in self.transforms if x not in ("pmap", "export", "wide vmap")]
-        self.mesh_shape = self.random.choice([x for x in MESHES if math.prod(x) % ranks == 0])
-        self.specs = [self.random_spec(x.ndim) for x in self.program.arrays]
+        self.mesh_shape = random_mesh_shape(self.random)
+        self.specs = [
+            random_spec(self.random, self.mesh_shape, x.ndim) for x in self.program.arrays
+        ]
         # Compiling takes most of the time, so the program of the shards is mostly run in Python.
         self.way = self.random.choice(["compiled", "eager", *["interpreted"] * 4])
 
     def __repr__(self):
         return f"# {self.way} on a mesh of {self.mesh_shape}: {self.specs}\n{super().__repr__()}"
-
-    def random_spec(self, ndim):
-        entries = [[] for _ in range(ndim)]
-        for name in self.random.sample("xyz"[: len(self.mesh_shape)], len(self.mesh_shape)):
-            if ndim and self.random.random() < 0.85:
-                self.random.choice(entries).append(name)
-        return PartitionSpec(*entries)
 
     def run(self, backend):
         reference = in_python(self.transformed(self.transforms, "reference"))
@@ -101,10 +114,7 @@ class ShardedTrial(LibraryTrial):
             warnings.filterwarnings("ignore", ".*host", RuntimeWarning)
             patch.setattr(running, "_recent", OrderedDict())
             if self.random.random() < 0.6:
-                # As for large arrays, whose work is not repeated far beyond a shard's edge.
-                patch.setattr(operations, "_REPEATED_ELEMENTS", 0)
-                patch.setattr(operations, "FREELY_GATHERED_BYTES", 0)
-                patch.setattr(timetable, "_HALO_BYTES", 0)
+                treat_shards_as_large(patch)
             got = fg.device_get(self.on_shards(self.transformed(self.transforms, "tested"), arrays))
         self.compare(got, want, reference)
 

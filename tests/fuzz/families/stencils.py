@@ -4,6 +4,8 @@ The CPU back end runs several steps on one tile at a time. NumPy gives the value
 unless there is a sum. Values and gradients must have the bits of the same program with no tiles.
 """
 
+import re
+
 import numpy as np
 import pytest
 
@@ -132,10 +134,18 @@ class StencilTrial(SourceTrial):
     def defined(self, name="f", **names):
         return super().defined(name, along=along, window=window, **names)
 
+    def tolerance(self):
+        """Zero but for sums. Scatters that follow one another may be one sum or product."""
+        source = "\n".join(self.lines)
+        scatters = len(re.findall(r"tuple\(points.*'(add|multiply)'", source)) * source.count(
+            "step("
+        )
+        has_sums = "mean" in source or scatters > 1
+        return 1e3 * np.finfo(self.point[0].dtype).eps if has_sums else 0
+
     def run(self, backend):
         want, f = self.by_numpy(*self.point), self.defined()
-        has_sums = any("mean" in line for line in self.lines)
-        tolerance = 1e3 * np.finfo(self.point[0].dtype).eps if has_sums else 0
+        tolerance = self.tolerance()
         for got in self.results(f, self.point, backend):
             assert_matches(got, want, rtol=tolerance, atol=tolerance)
         if backend == "cpu":
