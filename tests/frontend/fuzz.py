@@ -16,9 +16,11 @@ import traceback
 from collections import Counter
 
 import numpy as np
+import pytest
 
 import funcgrad as fg
 from funcgrad.errors import UnsupportedCodeError
+from tests.backends.cpu import stress
 from tests.frontend.plain import assert_same
 
 LARGEST_UNCHECKED_SHARE = 0.1
@@ -200,6 +202,14 @@ def is_chaotic(function, data):
 
 def trial(seed):
     """Returns "passed", "failed", "refused" or "chaotic"."""
+    with pytest.MonkeyPatch.context() as patch:
+        # A third of the programs take the paths of large ones.
+        if seed % 3 == 0:
+            stress.split_every_kernel(patch)
+        return outcome_of(seed)
+
+
+def outcome_of(seed):
     source = Writer(seed).source()
     function = function_from(source, f"<program {seed}>")
     compiled = fg.imperative(function)
