@@ -15,7 +15,7 @@ import numpy as np
 
 from funcgrad.backends import FIRST_PROCESS
 from funcgrad.backends.numba_source.module import SCALAR_TYPES, written_module
-from funcgrad.backends.numba_source.runtime import launching, operations, outside, sums
+from funcgrad.backends.numba_source.runtime import launching, operations, outside, sorting, sums
 from funcgrad.compiler.simplifier import simplify
 from funcgrad.compiler.units import ProgramUnit, unit_of
 from funcgrad.core import errors
@@ -36,6 +36,7 @@ _PYTHON_NUMBERS = bool, int, float, complex
 _SCOPE: dict[str, Any] = {
     **vars(operations),
     **vars(outside),
+    **vars(sorting),
     **vars(sums),
     "operator": operator,
     **{name: getattr(np, name) for name in SCALAR_TYPES},

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from funcgrad.backends.numba_source.copying import stand_in_text
 from funcgrad.backends.numba_source.module import SCALAR_TYPES, WrittenModule, written_module
-from funcgrad.backends.numba_source.runtime import launching, operations, outside, sums
+from funcgrad.backends.numba_source.runtime import launching, operations, outside, sorting, sums
 from funcgrad.compiler.simplifier import simplify
 from funcgrad.compiler.units import unit_of
 from funcgrad.core import errors
@@ -144,7 +144,8 @@ def _names_in(code: str) -> set[str]:
 
 @functools.cache
 def _runtime() -> list[_Definition]:
-    source = "\n".join([*_IMPORTS, *map(inspect.getsource, (operations, sums, outside, launching))])
+    modules = operations, sums, sorting, outside, launching
+    source = "\n".join([*_IMPORTS, *map(inspect.getsource, modules)])
     lines, definitions = source.splitlines(), []
     for node in ast.parse(source).body:
         if isinstance(node, ast.Import | ast.ImportFrom):

@@ -13,7 +13,9 @@ from funcgrad.backends.numba_source.text import ModuleText, tuple_text
 def routine_call(module: ModuleText, symbol: str, arguments: list[str]) -> str:
     library, _, routine = symbol.partition(".")
     if library == "sorting":
-        return f"sort_row({', '.join(arguments)})"
+        # Numba would compile it again for each literal integer.
+        typed = (f"int64({x})" if x.isdigit() else x for x in arguments)
+        return f"sort_row({', '.join(typed)})"
     if library in ("blas", "lapack"):
         name = routine.upper()
         module.library[name] = f"{name} = fortran_routine({library!r}, {routine!r})"

@@ -116,6 +116,24 @@ def test_outside_routines():
     assert_matches(by_numba(fg.scipy.special.kn)(3, 0.7), scipy.special.kn(3, 0.7))
 
 
+def test_sorts_of_patterns_and_of_few_ranks():
+    def f(x):
+        order = np.argsort(x, kind="stable")
+        return (
+            np.sort(x),
+            order,
+            np.sort(-x)[:, [0, 499, 500]],
+            np.argsort(~x, kind="stable")[:, :3],
+        )
+
+    rising, ends = np.arange(1000), np.array([-(2**63), 2**63 - 1, 0])
+    drawn = np.random.default_rng(0).integers(-(2**62), 2**62, 1000)
+    patterns = rising, -rising, abs(rising - 500), rising % 7, drawn, drawn % 90, ends[drawn % 3]
+    x = np.stack([*patterns, *(np.full(1000, end) for end in ends)])
+    for got, want in zip(by_numba(f)(x), f(x), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
 def test_a_formula_with_a_case_that_is_seldom_needed():
     x = np.append(np.linspace(0.1, 30, 40), -2.5)
     assert_matches(by_numba(fg.scipy.special.gammaln)(x), scipy.special.gammaln(x))

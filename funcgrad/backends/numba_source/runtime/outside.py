@@ -9,8 +9,6 @@ from typing import Any, NoReturn
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from funcgrad.backends.numba_source.runtime.operations import at, compiled, where
-
 
 def fortran_routine(library: str, name: str) -> int:
     """The address of a routine of SciPy's "blas" or "lapack"."""
@@ -63,34 +61,3 @@ def raising_routine_errors() -> Iterator[None]:
 
 def only_in_funcgrad(what: str) -> NoReturn:
     raise ImportError(f"This module cannot run on its own, since its program has {what}.")
-
-
-@compiled
-def sort_row(
-    keys: Any,
-    count: int,
-    wants_order: int,
-    spans: Any,
-    span_count: int,
-    result: Any,
-    workspace: Any,
-) -> None:
-    """A stable merge sort of runs that double in length. It finds all ranks, wanted or not."""
-    old_keys, old_order = at(keys, 0), at(result, 0)
-    new_keys, new_order = at(workspace, 0), at(workspace, count)
-    for i in range(count):
-        old_order[i] = i
-    length = 1
-    while length < count:
-        for start in range(0, count, 2 * length):
-            middle, stop = min(start + length, count), min(start + 2 * length, count)
-            left, right = start, middle
-            for i in range(start, stop):
-                is_left = right == stop or (left < middle and old_keys[left] <= old_keys[right])
-                taken = where(is_left, left, right)
-                new_keys[i], new_order[i] = old_keys[taken], old_order[taken]
-                left, right = where(is_left, left + 1, left), where(is_left, right, right + 1)
-        old_keys, old_order, new_keys, new_order = new_keys, new_order, old_keys, old_order
-        length *= 2
-    for i in range(count):
-        result[i] = old_order[i] if wants_order else old_keys[i]
