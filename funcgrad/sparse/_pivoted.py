@@ -18,6 +18,9 @@ _REFINEMENTS = 2
 # Partial pivoting nearly always reaches rounding. This catches the rare growth of its factors.
 _LARGEST_BACKWARD_ERROR = 1e-12
 
+# From a right-hand side, and whether the matrix is transposed, to the solution.
+Solver = Callable[[NDArray, bool], NDArray]
+
 
 def _view(location: int, length: int, dtype: DType) -> NDArray:
     memory = (ctypes.c_char * (length * dtype.itemsize)).from_address(location)
@@ -30,9 +33,8 @@ def _matrix(*contents: Any) -> Any:
     return scipy.sparse.csr_array(parts, (len(parts[2]) - 1,) * 2).tocsc()
 
 
-@functools.lru_cache(maxsize=2)
-def _factored(*contents: Any) -> Any:
-    """The factors, or None if the matrix is singular. The cache serves repeated solves."""
+def superlu_factors(*contents: Any) -> Any:
+    """They are None if the matrix is singular."""
     matrix = _matrix(*contents)
     matrix.eliminate_zeros()
     if not np.isfinite(matrix.data).all():
@@ -45,6 +47,15 @@ def _factored(*contents: Any) -> Any:
         return None
 
 
+def _solver(*contents: Any) -> Solver | None:
+    if (factors := superlu_factors(*contents)) is None:
+        return None
+    return lambda b, transposed: factors.solve(b, "T" if transposed else "N")
+
+
+_kept_solver = functools.lru_cache(maxsize=2)(_solver)
+
+
 @np.errstate(all="ignore")
 def _refined(matrix: Any, solve: Callable[[NDArray], NDArray], b: NDArray) -> NDArray | float:
     x = solve(b)
@@ -55,15 +66,17 @@ def _refined(matrix: Any, solve: Callable[[NDArray], NDArray], b: NDArray) -> ND
 
 
 def solve_into(
-    x: NDArray, parts: Sequence[NDArray], b: NDArray, transposed: bool, may_keep: bool
+    x: NDArray,
+    parts: Sequence[NDArray],
+    b: NDArray,
+    transposed: bool,
+    factorise: Callable[..., Solver | None],
 ) -> None:
     """`parts` are the matrix's starts of rows, columns and values."""
-    factorise = _factored if may_keep else _factored.__wrapped__
     contents = (*(part.tobytes() for part in parts), x.dtype)
-    if (factors := factorise(*contents)) is not None:
+    if (solve := factorise(*contents)) is not None:
         matrix = _matrix(*contents).T if transposed else _matrix(*contents)
-        solve = functools.partial(factors.solve, trans="T" if transposed else "N")
-        x[:] = _refined(matrix, solve, b)
+        x[:] = _refined(matrix, lambda residual: solve(residual, transposed), b)
 
 
 @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 5)
@@ -76,7 +89,8 @@ def solve_with_pivoting(
     parts = starts, _view(indices, entries, INT64), _view(data, entries, dtype)
     # SciPy frees factors only on the thread that made them, so just one thread may keep any.
     on_main_thread = threading.get_ident() == threading.main_thread().ident
-    solve_into(_view(x, n, dtype), parts, _view(b, n, dtype), bool(transposed), on_main_thread)
+    factorise = _kept_solver if on_main_thread else _solver
+    solve_into(_view(x, n, dtype), parts, _view(b, n, dtype), bool(transposed), factorise)
 
 
 keep_for_ever(solve_with_pivoting)

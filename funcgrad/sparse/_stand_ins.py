@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-import threading
+from typing import Any
 
+import numba
 import numpy as np
+import scipy
 
 from funcgrad.core.types import NDArray
 from funcgrad.sparse import _plan as layout
 from funcgrad.sparse._multifrontal import USELESS
-from funcgrad.sparse._pivoted import solve_into
+from funcgrad.sparse._pivoted import Solver, solve_into, superlu_factors
 
 
 def factor(
@@ -22,10 +24,50 @@ def factor(
     pivots[: n + 1] = USELESS
 
 
-@functools.cache
-def _keeper() -> int:
-    """The one thread that may keep factors. A long program does not run on the main one."""
-    return threading.get_ident()
+@numba.njit(nogil=True)
+def _substitute(
+    starts: NDArray,
+    rows: NDArray,
+    values: NDArray,
+    diagonal: NDArray,
+    is_lower: bool,
+    transposed: bool,
+    x: NDArray,
+) -> None:
+    """Solve in place with a triangle, whose entries off the diagonal are stored by columns."""
+    for step in range(len(x)):
+        j = step if is_lower != transposed else len(x) - 1 - step
+        if transposed:
+            for k in range(starts[j], starts[j + 1]):
+                x[j] -= values[k] * x[rows[k]]
+        x[j] /= diagonal[j]
+        if not transposed:
+            for k in range(starts[j], starts[j + 1]):
+                x[rows[k]] -= values[k] * x[j]
+
+
+@functools.lru_cache(maxsize=2)
+def _solver(*contents: Any) -> Solver | None:
+    """It keeps copies of the factors, since any thread may call it.
+
+    SciPy's own must be freed by the thread that made them. If they outlive it they leak, and leave
+    an error that makes the process exit with the status 120.
+    """
+    if (factors := superlu_factors(*contents)) is None:
+        return None
+    lower, upper = scipy.sparse.tril(factors.L, -1, "csc"), scipy.sparse.triu(factors.U, 1, "csc")
+    triangles = (lower, factors.L.diagonal(), True), (upper, factors.U.diagonal(), False)
+    orders = factors.perm_r.copy(), factors.perm_c.copy()
+
+    def solution(b: NDArray, transposed: bool) -> NDArray:
+        direction, x = -1 if transposed else 1, np.empty_like(b)
+        before, after = orders[::direction]
+        x[before] = b
+        for part, diagonal, is_lower in triangles[::direction]:
+            _substitute(part.indptr, part.indices, part.data, diagonal, is_lower, transposed, x)
+        return np.take(x, after)
+
+    return solution
 
 
 def solve(
@@ -43,4 +85,4 @@ def solve(
     x[:n] = np.nan
     if np.isfinite(b[:n]).all():
         parts = starts, indices[: starts[-1]], data[: starts[-1]]
-        solve_into(x[:n], parts, b[:n], options[0] != 0, _keeper() == threading.get_ident())
+        solve_into(x[:n], parts, b[:n], bool(options[0]), _solver)

@@ -14,7 +14,7 @@ from tests.support import assert_matches, sample
 
 @pytest.fixture(autouse=True)
 def without_superlu(monkeypatch):
-    monkeypatch.setattr("funcgrad.sparse._pivoted._factored", lambda *parts: None)
+    monkeypatch.setattr("funcgrad.sparse._pivoted._kept_solver", lambda *parts: None)
 
 
 def laplacian(*shape):

@@ -77,7 +77,7 @@ def test_the_backward_error_is_rounding(name):
     "name", ["poisson", "complex", "indefinite", "saddle point", "stored zeros"]
 )
 def test_common_matrices_need_no_second_factorisation(name, monkeypatch):
-    monkeypatch.setattr("funcgrad.sparse._pivoted._factored", lambda *parts: None)
+    monkeypatch.setattr("funcgrad.sparse._pivoted._kept_solver", lambda *parts: None)
     matrix = CSR(MATRICES[name])
     x = sample(matrix.shape[0], matrix.dtype)
     assert_matches(sparse.solve(matrix, matrix @ x), x, atol=1e-9)

@@ -63,10 +63,12 @@ class _Copier:
         plain = inspect.unwrap(function)
         definition = ast.parse(textwrap.dedent(inspect.getsource(plain))).body[0]
         assert isinstance(definition, ast.FunctionDef)
-        definition.name, definition.returns = name, None
+        definition.name = name
         own = set()
         for node in ast.walk(definition):
-            if isinstance(node, ast.arg):
+            if isinstance(node, ast.FunctionDef):
+                node.returns = None
+            elif isinstance(node, ast.arg):
                 node.annotation = None
                 own.add(node.arg)
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -93,6 +93,22 @@ def test_sparse_solvers_have_stand_ins(tmp_path):
     assert_matches(results, ((inverse @ b).sum(), inverse.sum(0)), 1e-12, 1e-12)
 
 
+@pytest.mark.parametrize("in_python", [False, True], ids=["compiled", "in Python"])
+def test_a_process_ends_cleanly_after_sparse_solves_that_exchange_rows(tmp_path, in_python):
+    rng = np.random.default_rng(0)
+    dense = rng.permutation(
+        4 * np.eye(30) + sample((30, 30), complex) * (rng.random((30, 30)) < 0.1)
+    )
+    matrix, b = scipy.sparse.csr_array(dense), sample(30, complex)
+
+    def f(b):
+        x, pull_back = fg.vjp(lambda b: fg.sparse.solve(matrix, b), b)
+        return x, *pull_back(b)
+
+    (results,) = outcomes(tmp_path, text_of(f, b), [[b]], in_python)
+    assert_matches(results, (np.linalg.solve(dense, b), np.linalg.solve(dense.T, b)), 1e-12, 1e-12)
+
+
 def test_a_routine_of_loops_is_copied_and_compiled(tmp_path):
     matrix = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(400, 400))
     pytest.importorskip("pyamg")
