@@ -73,7 +73,11 @@ class _ControlNode(GraphNode):
 
     def _set_results(self, homes: Sequence[Spread | None]) -> None:
         pairs = zip(self.equation.outputs, homes, strict=True)
-        self.results = [Quantity(x.type, Traits(home, x.type.size)) for x, home in pairs]
+        most = max((x.traits.weight for x in self.operands), default=0)
+        self.results = [
+            Quantity(x.type, Traits(home, min(most, x.type.size) if self.is_free else x.type.size))
+            for x, home in pairs
+        ]
 
     def _undivided(self) -> list[ShardStep]:
         work = everywhere((), self.mesh.size)
@@ -82,6 +86,13 @@ class _ControlNode(GraphNode):
         )
         node.results = self.results
         return node.steps({})
+
+    def _hint(self, result: Quantity, needed: Sequence[Spread]) -> Spread | None:
+        """The home of a result that is free, by what later steps need of it."""
+        is_large = result.type.nbytes > _LARGE_BYTES
+        if not is_large or not needed or any(each.is_somewhere_whole for each in needed):
+            return None
+        return home_from(balanced(needed[0], self.mesh))
 
     def tiling(self, home: Spread | None, type: ArrayType) -> Spread:
         return home or everywhere(type.shape, self.mesh.size)
@@ -95,7 +106,7 @@ class LoopNode(_ControlNode):
         if self.is_free:
             self._set_results([None] * len(equation.outputs))
             return
-        self._graph = self._settled([_lasting(x.home, x.type) for x in self.parts.carry])
+        self._graph = self._planned_body([_lasting(x.home, x.type) for x in self.parts.carry])
         self._set_results(self.homes(self._graph))
         self.graphs, self.gathers = [self._graph], self._graph.gathers
         for x in self.parts.sequences:
@@ -111,6 +122,18 @@ class LoopNode(_ControlNode):
         if len(sequence.home.cuts[0]) > 1 and not (rows.is_tiling and rows.is_split):
             rows = balanced(rows, self.mesh)
         return home_from(rows)
+
+    def _planned_body(self, carry: list[Spread | None]) -> ShardGraph:
+        """A large carry that is made from little, and meets no split one, follows its like."""
+        graph = self._settled(carry)
+        homes = self.homes(graph)[: self.form.carries]
+        alike = {home.shape: home for home in homes if home and home.is_split}
+        more = [
+            home
+            or (alike.get(x.type.shape) if x.is_spun_out and x.type.nbytes > _LARGE_BYTES else None)
+            for x, home in zip(self.parts.carry, homes, strict=True)
+        ]
+        return graph if more == homes or (other := self._settled(more)).may_gather else other
 
     def _settled(self, carry: list[Spread | None]) -> ShardGraph:
         """The body's plan, once no step would give a carry a better home than it has."""
@@ -133,16 +156,10 @@ class LoopNode(_ControlNode):
     def steps(self, demands: Demands) -> list[ShardStep]:
         if not self.is_free:
             return [_LoopStep(self, self._graph)]
-        hints = [self._hint(x, demands.get(x, ())) for x in self.results[: self.form.carries]]
-        if any(hints) and not (graph := self._settled(hints)).may_gather:
+        hints = [self._hint(x, demands[x]) for x in self.results[: self.form.carries]]
+        if any(hints) and not (graph := self._planned_body(hints)).may_gather:
             return [_LoopStep(self, graph)]
         return self._undivided()
-
-    def _hint(self, result: Quantity, needed: Sequence[Spread]) -> Spread | None:
-        is_large = result.type.nbytes > _LARGE_BYTES
-        if not is_large or not needed or any(each.is_somewhere_whole for each in needed):
-            return None
-        return home_from(balanced(needed[0], self.mesh))
 
 
 class _ControlStep(ShardStep):
@@ -219,26 +236,37 @@ class BranchNode(_ControlNode):
     ):
         super().__init__(equation, operands, mesh, plan)
         self.warn = warn
-        traits = (_FREE_SCALAR, *map(_passed_in, operands[1:]))
-        self.graphs = [] if self.is_free else [plan(case, traits) for case in equation.programs]
+        self.graphs = [] if self.is_free else self._planned_cases()
         homes: list[Spread | None] = [None] * len(equation.outputs)
         for graph in self.graphs:
             homes = list(map(_better, homes, (_lasting(x.home, x.type) for x in graph.outputs)))
         self._set_results(homes)
 
+    def _planned_cases(self) -> list[ShardGraph]:
+        traits = (_FREE_SCALAR, *map(_passed_in, self.operands[1:]))
+        return [self._plan(case, traits) for case in self.equation.programs]
+
     def steps(self, demands: Demands) -> list[ShardStep]:
-        return self._undivided() if self.is_free else [_BranchStep(self)]
+        if not self.is_free:
+            return [_BranchStep(self, self.graphs, [x.home for x in self.results])]
+        hints = [self._hint(x, demands[x]) for x in self.results]
+        return (
+            [_BranchStep(self, self._planned_cases(), hints)] if any(hints) else self._undivided()
+        )
 
 
 class _BranchStep(_ControlStep):
-    def __init__(self, node: BranchNode):
+    def __init__(
+        self, node: BranchNode, graphs: Sequence[ShardGraph], homes: Sequence[Spread | None]
+    ):
         self.source, self._warn = node.equation.source, node.warn
-        self._gathers = [graph.gathers for graph in node.graphs]
-        self.makes = [Need(x, node.tiling(x.home, x.type)) for x in node.results]
+        self._gathers = [graph.gathers for graph in graphs]
+        pairs = zip(node.results, homes, strict=True)
+        self.makes = [Need(x, node.tiling(home, x.type)) for x, home in pairs]
         wanted = [spread for _, spread in self.makes]
         # What is split comes as it is, so that a branch which is not taken sends nothing.
         supplied = Subset([False, *(x.home is None for x in node.operands[1:])])
-        self._tables = [Timetable(x, wanted, supplied, node.mesh, self.source) for x in node.graphs]
+        self._tables = [Timetable(x, wanted, supplied, node.mesh, self.source) for x in graphs]
         self._cases = [_needs(node.operands, table.inputs) for table in self._tables]
         self.needs = [need for case in self._cases for need in case]
 

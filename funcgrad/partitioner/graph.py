@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 from funcgrad.core.array import Array
 from funcgrad.core.boxes import Spread
@@ -76,6 +76,11 @@ class Quantity:
     def home(self) -> Spread | None:
         return self.traits.home
 
+    @property
+    def is_spun_out(self) -> bool:
+        """Whether it is made from far fewer numbers than it has, as a random field is."""
+        return 4 * self.traits.weight <= self.type.size
+
 
 class Need(NamedTuple):
     """Each shard is to have its box of the spread."""
@@ -84,7 +89,24 @@ class Need(NamedTuple):
     spread: Spread
 
 
-Demands: TypeAlias = Mapping[Quantity, Sequence[Spread]]
+class Demands:
+    """What the later steps of a program need of each value."""
+
+    def __init__(self) -> None:
+        self._spreads: dict[Quantity, list[Spread]] = {}
+        # The values of which several shards keep one element, and so must get the same bits.
+        self.shared: set[Quantity] = set()
+
+    def __getitem__(self, quantity: Quantity) -> Sequence[Spread]:
+        return self._spreads.get(quantity, ())
+
+    def add(self, step: ShardStep) -> None:
+        passes_on = step.is_repeated and any(x in self.shared for x, _ in step.makes)
+        for quantity, spread in step.needs:
+            if spread.holders and spread not in self[quantity]:
+                self._spreads.setdefault(quantity, []).append(spread)
+            if passes_on or any(shards[1:] for shards in spread.holders.values()):
+                self.shared.add(quantity)
 
 
 class ShardStep:
@@ -97,6 +119,8 @@ class ShardStep:
     is_fence = False
     # Whether its results come only after messages of its own.
     waits = False
+    # Whether shards may repeat parts of each other's work.
+    is_repeated = False
 
     def emit(self, store: BlockStore) -> None:
         """Trace it for the shards of this process."""

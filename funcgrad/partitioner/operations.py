@@ -8,6 +8,7 @@ all of those can travel in one round.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 from funcgrad import primitives as ops
@@ -29,13 +30,16 @@ from funcgrad.partitioner.graph import (
     Traits,
     line_of,
 )
-from funcgrad.partitioner.spreads import clustered, home_from, most_missing
+from funcgrad.partitioner.spreads import along_one_axis, clustered, home_from, most_missing
 from funcgrad.primitives import messages
 from funcgrad.primitives.partitions.base import FEW_RUNS, Aligned, Partition, neutral
 from funcgrad.transforms.callbacks import observe
 
 # A shard repeats this share of its neighbours' cheap work, and this many elements more, at most.
 _REPEATED_SHARE, _REPEATED_ELEMENTS = 1 / 8, 1024
+# Sums of so few terms count as cheap work.
+_MOST_REPEATED_TERMS = 32
+_NEARLY_ALL = 3 / 4
 
 
 def undivided(equation: Equation) -> Partition:
@@ -66,10 +70,16 @@ class OperationNode(GraphNode):
         for position, variable in enumerate(equation.outputs):
             home = None if self._step is None else home_from(self._step.spreads[position])
             weight = variable.type.size
-            if rule.is_cheap:
+            if rule.is_cheap or work is None:
                 weights = [x.traits.weight for x in operands if home is None or x.home is not None]
                 weight = min(weight, (sum if rule.joins else max)([0, *weights]))
             self.results.append(Quantity(variable.type, Traits(home, weight, recipe)))
+
+    @property
+    def checks_much(self) -> bool:
+        """Whether every shard would make all of a large operand, only to check it."""
+        large = (x for x in self.operands if x.type.nbytes > FREELY_GATHERED_BYTES)
+        return self.equation.primitive.fallible and any(x.is_spun_out for x in large)
 
     def gathered_operand(self) -> Quantity | None:
         """A split operand, if each shard would get all of it, or a result about as large."""
@@ -93,23 +103,44 @@ class OperationNode(GraphNode):
 
     def steps(self, demands: Demands) -> list[ShardStep]:
         if self.equation.primitive.fallible and not self.equation.effects:
-            needs = [spread for result in self.results for spread in demands.get(result, ())]
+            needs = [spread for result in self.results for spread in demands[result]]
             return [_FallibleStep(self, needs)] if needs else []
-        if self._step is not None and not self.rule.is_cheap:
+        if self._step is not None and not self._may_repeat(self._step, demands):
             return [self._step]
         works = [
             spread.mapped(self.rule.shape, functools.partial(self.rule.work_for, position))
             for position, result in enumerate(self.results)
-            for spread in demands.get(result, ())
+            for spread in demands[result]
         ]
         if self.equation.effects:
             works = [everywhere((), self.mesh.size)]
-        if self._step is None or 4 * self.results[0].traits.weight <= self.results[0].type.size:
-            return list(map(self._step_for, clustered(works)))
         if not works:
             return []
+        if self._step is None or self.results[0].is_spun_out:
+            steps = list(map(self._step_for, clustered(works)))
+            return self._shared_out(steps, demands) or steps
         step = self._step_for(functools.reduce(Spread.__or__, works))
         return [step if self._is_near_home(step) else self._step]
+
+    def _may_repeat(self, at_home: _OperationStep, demands: Demands) -> bool:
+        """Short sums are cheap too, but their order of terms may change with a block's shape."""
+        terms = math.prod(self.rule.shape[self.rule.result_axes :])
+        is_short = self.rule.combine and not at_home.waits and terms <= _MOST_REPEATED_TERMS
+        return self.rule.is_cheap or (bool(is_short) and self.results[0] not in demands.shared)
+
+    def _shared_out(self, steps: Sequence[ShardStep], demands: Demands) -> list[ShardStep]:
+        """A part for each shard, if each would otherwise make all of a large operand for it.
+
+        That is how the mean or the FFT of a random field is made. Messages deliver the result.
+        """
+        if self.rule.is_cheap or self.equation.effects:
+            return []
+        size = max(map(_made_whole, steps))
+        needs = (x.type.dtype.itemsize * y.largest for x in self.results for y in demands[x])
+        if size <= FREELY_GATHERED_BYTES or max(needs) > _NEARLY_ALL * size:
+            return []
+        step = _OperationStep(self, along_one_axis(self.rule.shape, self.mesh), is_tiling=True)
+        return [] if _made_whole(step) >= size else [step]
 
     def _step_for(self, work: Spread) -> _OperationStep:
         work = work.mapped(work.shape, self.rule.widened)
@@ -124,6 +155,12 @@ class OperationNode(GraphNode):
         is_plain = all(spread.most_runs <= FEW_RUNS for _, spread in step.needs)
         allowed = _REPEATED_SHARE * self.work.largest + _REPEATED_ELEMENTS
         return is_plain and most_missing(step.work, self.work) <= allowed
+
+
+def _made_whole(step: ShardStep) -> int:
+    """The bytes of the largest operand that a shard makes whole, out of far fewer numbers."""
+    whole = (x for x, spread in step.needs if x.home is None and spread.is_somewhere_whole)
+    return max((x.type.nbytes for x in whole if x.is_spun_out), default=0)
 
 
 def _column(work: Spread, boxes: dict[Box, list[Box]], position: int, type: ArrayType) -> Spread:
@@ -143,6 +180,7 @@ class _OperationStep(ShardStep):
         self.spreads = [
             _column(work, self._gives, k, x.type) for k, x in enumerate(node.equation.outputs)
         ]
+        self.is_repeated = not is_tiling
         self.waits = is_tiling and any(len(cut) > 1 for cut in work.cuts[node.rule.result_axes :])
         if self.waits and not self.spreads[0].is_split:
             self.spreads = [everywhere(self.spreads[0].shape, node.mesh.size)]

@@ -61,11 +61,17 @@ class ForwardPlanner:
             if not equation.effects and not any(type.size for type in types):
                 return [_constant(Literal(np.zeros(*type))) for type in types]
             node = self._node(equation, operands)
-            gathered = node.gathered_operand() if isinstance(node, OperationNode) else None
-            if gathered is not None and equation.primitive is not ops.constraint_primitive:
-                if (expansion := _expansion(equation)) is not None:
+            if (
+                isinstance(node, OperationNode)
+                and equation.primitive is not ops.constraint_primitive
+            ):
+                gathered = node.gathered_operand()
+                if (gathered or node.checks_much) and (
+                    expansion := _expansion(equation)
+                ) is not None:
                     return self._visit(expansion, operands, nodes)
-                node.gathers = {equation.source: _reason(equation, gathered.type)}
+                if gathered is not None:
+                    node.gathers = {equation.source: _reason(equation, gathered.type)}
             nodes.append(node)
             return node.results
 
@@ -77,7 +83,7 @@ class ForwardPlanner:
         types = [atom.type for atom in (*equation.inputs, *equation.outputs)]
         rule = primitive.partition(*types[: len(operands)], **equation.params)
         if is_loop and body_and_form(equation.params)[1].max_steps != 0:
-            if rule is None or not _has_split_steps(equation, operands):
+            if rule is None or not _can_divide_steps(equation, operands):
                 return LoopNode(equation, operands, mesh, self.graph)
         elif equation.programs and not is_loop:
             return BranchNode(equation, operands, mesh, self.graph, self.warn)
@@ -120,7 +126,11 @@ def _constant(literal: Literal) -> Quantity:
     return Quantity(literal.type, Traits(None, literal.type.size, Recipe(array)), array)
 
 
-def _has_split_steps(equation: Equation, operands: Sequence[Quantity]) -> bool:
+def _can_divide_steps(equation: Equation, operands: Sequence[Quantity]) -> bool:
+    """A map follows its split rows. If nothing is split, it runs where its results are needed."""
+    if not any(x.home for x in operands):
+        may_fail = any(x.primitive.fallible for x in equation.programs[0].all_equations())
+        return not may_fail and not equation.primitive.mesh(equation.params)
     sequences = body_and_form(equation.params)[1].parts(operands).sequences
     return any(x.home and len(x.home.cuts[0]) > 1 for x in sequences)
 

@@ -9,10 +9,28 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from funcgrad.core.boxes import Box, Spread, box_size, even_spread, overlap, share_of
+from funcgrad.core.boxes import (
+    Box,
+    Positions,
+    Spread,
+    box_size,
+    even_spread,
+    overlap,
+    run,
+    share_of,
+    union,
+    whole_box,
+)
 from funcgrad.core.mesh import Mesh, Splits
+from funcgrad.core.types import Shape
 from funcgrad.partitioner.graph import Quantity
 from funcgrad.primitives.partitions.base import Partition, replaced
+
+# Blocks of one array differ by less than this factor, unless they are tiny.
+_MUCH_MORE = 1.5
+# A shard may get this much more than an even share, if its elements then need not move.
+_FAIR_EXCESS = 9 / 8
+_MOST_SECTIONS = 32
 
 
 @functools.lru_cache(maxsize=1024)
@@ -35,6 +53,13 @@ def splits_of(spread: Spread, mesh: Mesh) -> Splits:
 def balanced(spread: Spread, mesh: Mesh) -> Spread:
     """An even tiling that is split in the same directions."""
     return even_spread(mesh, splits_of(spread, mesh), spread.shape)
+
+
+def along_one_axis(shape: Shape, mesh: Mesh) -> Spread:
+    """An even tiling of the first axis that has a position for each shard, or else the longest."""
+    axis = max(range(len(shape)), key=lambda each: min(shape[each], mesh.size), default=None)
+    splits = tuple(mesh.axis_names if each == axis else () for each in range(len(shape)))
+    return even_spread(mesh, splits, shape)
 
 
 def home_from(spread: Spread) -> Spread | None:
@@ -128,8 +153,44 @@ def chosen_work(rule: Partition, operands: Sequence[Quantity], mesh: Mesh) -> Sp
     # An operand that would have all shards do all the work has no say.
     works = [pair for pair in works if not pair[1].is_everywhere] or works
     heaviest = max(weight for weight, _ in works)
-    best = min((work for weight, work in works if 2 * weight >= heaviest), key=unevenness)
-    return functools.reduce(refined, (work for _, work in works), best)
+    block = max(each.home.largest for each in operands if each.home is not None)
+    best = min(
+        (work for weight, work in works if 2 * weight >= heaviest),
+        key=lambda work: (_sums_much(rule, work, block), unevenness(work)),
+    )
+    best = functools.reduce(refined, (work for _, work in works), best)
+    if len(offers) == 1 and _sums_much(rule, best, block):
+        return _without_sums(rule, best, operands, block) or best
+    return best
+
+
+def _sums_much(rule: Partition, work: Spread, block: int) -> bool:
+    """Whether each shard would make a term of a sum that is well over an operand's `block`."""
+    is_summed = any(len(cut) > 1 for cut in work.cuts[rule.result_axes :])
+    term = max((box_size(box[: rule.result_axes]) for box in work.holders), default=0)
+    return is_summed and term > _MUCH_MORE * block
+
+
+def _without_sums(
+    rule: Partition, work: Spread, operands: Sequence[Quantity], block: int
+) -> Spread | None:
+    """The work with an axis of the result split instead, if the operand then stays divided.
+
+    A matrix that acts along the split axis of a field thus takes an all-to-all, as an FFT does.
+    """
+    summed = whole_box(rule.shape[rule.result_axes :])
+    joined = work.mapped(rule.shape, lambda box: box[: rule.result_axes] + summed)
+    split = [k for k, source in enumerate(rule.sources) if operands[source].home is not None]
+    for axis in range(rule.result_axes):
+        other = divided_again(joined, work, [axis])
+        needs = (box_size(rule.needs(box)[k]) for box in other.holders for k in split)
+        if _is_possible(rule, other) and max(needs) <= _MUCH_MORE * block:
+            return other
+    return None
+
+
+def _is_possible(rule: Partition, work: Spread) -> bool:
+    return work.is_tiling and all(rule.widened(box) == box for box in work.holders)
 
 
 def _offer(rule: Partition, position: int, home: Spread) -> Spread:
@@ -141,5 +202,26 @@ def _offer(rule: Partition, position: int, home: Spread) -> Spread:
 
 def _settled(rule: Partition, offer: Spread, grows: bool, mesh: Mesh) -> Spread:
     """What is larger than its operands does not stay on the few shards that have those."""
-    is_possible = offer.is_tiling and all(rule.widened(box) == box for box in offer.holders)
-    return offer if is_possible and not (grows and None in offer.boxes) else balanced(offer, mesh)
+    if _is_possible(rule, offer) and not (grows and None in offer.boxes):
+        return offer
+    grown = list(map(_covering, offer.cuts, offer.shape))
+    aligned = offer.mapped(offer.shape, lambda box: tuple(map(dict.__getitem__, grown, box)))
+    even = balanced(offer, mesh)
+    is_fair = None not in aligned.boxes and aligned.largest <= _FAIR_EXCESS * even.largest
+    return aligned if is_fair and _is_possible(rule, aligned) else even
+
+
+def _covering(cut: Sequence[Positions], extent: int) -> dict[Positions, Positions]:
+    """Each set grown to fill the gaps of an axis, so that a padded array stays with what it pads.
+
+    If they fill one of a few equal sections, the others are split in the same way. A solver's
+    state is laid out so, and the gradient of each of its fields fills one section.
+    """
+    length = sum(each.size for each in cut)
+    if length and extent % length == 0 and extent <= _MOST_SECTIONS * length:
+        shifts = range(-cut[0].hull.start, extent - cut[0].hull.start, length)
+        repeated = {each: union(map(each.moved, shifts)) for each in cut}
+        if union(repeated.values()) == run(0, extent):
+            return repeated
+    edges = [0, *(each.hull.start for each in cut[1:]), extent]
+    return dict(zip(cut, map(run, edges, edges[1:]), strict=False))

@@ -13,7 +13,7 @@ from funcgrad.core.source import Source, replayed_source
 from funcgrad.core.subset import Subset
 from funcgrad.core.world import Team
 from funcgrad.partitioner.blocks import BlockStore
-from funcgrad.partitioner.graph import Need, Quantity, ShardGraph, ShardStep, line_of
+from funcgrad.partitioner.graph import Demands, Need, Quantity, ShardGraph, ShardStep, line_of
 from funcgrad.partitioner.spreads import clustered, most_missing
 
 # Larger messages than both of these are sent only when they are needed, to save memory.
@@ -137,23 +137,14 @@ class Timetable:
         return (team for step in self._steps for team in step.teams())
 
 
-def _needed_steps(
-    graph: ShardGraph, last: ShardStep
-) -> tuple[list[ShardStep], defaultdict[Quantity, list[Spread]]]:
+def _needed_steps(graph: ShardGraph, last: ShardStep) -> tuple[list[ShardStep], Demands]:
     """The steps in the program's order, and all the spreads in which each value is needed."""
-    demands: defaultdict[Quantity, list[Spread]] = defaultdict(list)
-    steps: list[ShardStep] = []
-
-    def add(step: ShardStep) -> None:
-        steps.append(step)
-        for quantity, spread in step.needs:
-            if spread.holders and spread not in demands[quantity]:
-                demands[quantity].append(spread)
-
-    add(last)
+    demands, steps = Demands(), [last]
+    demands.add(last)
     for node in reversed(graph.nodes):
         for step in node.steps(demands):
-            add(step)
+            steps.append(step)
+            demands.add(step)
     return steps[::-1], demands
 
 

@@ -132,7 +132,8 @@ def _dense_solver(network: Network, anchor: Array, grid: Grid) -> Operator:
         diagonal = fnp.diagonal(matrix)
         held = diagonal.max() + anchor
         matrix = matrix + fnp.diag(fnp.where(diagonal == 0, held, _LEAST_LEAK * diagonal))
-    inverse = fnp.linalg.inv(matrix + anchor / cells**2)
+    # On a mesh every shard gets all of this small matrix, and no warning is due.
+    inverse = fnp.linalg.inv(ops.constrained(matrix + anchor / cells**2, None, ((), ())))
     return lambda residual: (inverse @ residual.ravel()).reshape(shape)
 
 

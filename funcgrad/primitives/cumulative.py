@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ from funcgrad.loopir.values import (
     is_small,
 )
 from funcgrad.primitives.intervals import Interval, increasing
-from funcgrad.primitives.partitions.base import Partition, aligned, all_but
+from funcgrad.primitives.partitions.base import Partition, aligned, all_but, neutral
 
 __all__ = ["cumulative", "recurrence"]
 
@@ -211,6 +212,24 @@ class Cumulative(Running):
         if params["operation"] == "add" and is_long_sum(type.dtype, type.shape[params["axis"]]):
             return _accurate_sum(*operands)
         return super().run(type, operands, params)
+
+    def expand_on_shards(
+        self, x: Array, *, axis: int, operation: str, reverse: bool
+    ) -> Array | None:
+        """Each stretch of a vector runs alone, and is joined to the total of those before it."""
+        # A stretch's own product could overflow where the running one does not.
+        if x.ndim > 1 or operation == "multiply":
+            return None
+        width = math.isqrt(x.size)
+        fill, window = neutral(operation, x.dtype), (range(x.size),)
+        padded = ops.update_window(
+            ops.broadcast(fill, (-(-x.size // width) * width,), ()), x, window
+        )
+        rows = cumulative(ops.reshape(padded, (padded.size // width, width)), 1, operation, reverse)
+        totals = ops.constrained(rows[:, 0 if reverse else -1], None, ((),))
+        before = _delayed(cumulative(totals, 0, operation, reverse), fill, 0, reverse)
+        joined = getattr(ops, operation)(ops.broadcast(before, rows.shape, (0,)), rows)
+        return ops.read_window(ops.reshape(joined, padded.shape), window)
 
     def step(self, previous: Element, x: Element, *, operation: str, **_: Any) -> Element:
         return scalars.combine(operation, previous, x)

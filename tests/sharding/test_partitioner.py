@@ -5,13 +5,14 @@ import re
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.signal
 import scipy.sparse
 
 import funcgrad as fg
 import funcgrad.numpy as fnp
 from examples import sharded_inversion, sharded_training
-from funcgrad import errors, lax
+from funcgrad import errors, lax, pde
 from funcgrad.diffeq import solve_ivp
 from funcgrad.sharding import NamedSharding
 from funcgrad.sharding import PartitionSpec as P
@@ -55,6 +56,14 @@ OPERATIONS = {
     "stack of solves": (lambda u: np.linalg.solve(u[:, :9].reshape(14, 3, 3), u[:, :3, None]), []),
     "known indices": (lambda u: u[np.arange(14) * 3 % 14], None),
     "sparse product": (lambda u: BANDED @ u.ravel(), None),
+    "two sparse products in a row": (lambda u: BANDED @ (BANDED @ u.ravel()), [HALO]),
+    "matrix along the split axis": (lambda u: X @ X.T @ u, ["all-to-all"]),
+    "solve along the split axis": (
+        lambda u: np.linalg.solve(X @ X.T + np.eye(14), u),
+        ["all-to-all"],
+    ),
+    "running sums of a vector": (lambda u: np.cumsum(u.ravel()[:-3]), None),
+    "running maximum of a vector": (lambda u: np.maximum.accumulate(u.ravel()), None),
     "strided": (lambda u: u[::2] + u[::-2], None),
 }
 
@@ -131,6 +140,131 @@ def test_no_shard_makes_a_whole_array():
     rows = cases.split(a, LINE)
     assert largest_array(lambda a: a @ a + a.T, rows) <= 0.25 * 128**2
     assert_matches(fg.jit(lambda a: a @ a + a.T)(rows), a @ a + a.T, 1e-11, 1e-11)
+
+
+FIELD = sample((256, 320))
+
+
+def rows_of_field():
+    return cases.split(FIELD, LINE)
+
+
+def prolonged(u):
+    fine = fnp.zeros(u.shape).at[::2, ::2].set(u[1::2, 1::2])
+    return fnp.roll(fine, 1, 0) + fnp.roll(fine, -1, 0)
+
+
+def test_a_periodic_halo_of_a_strided_update_leaves_out_what_is_between_its_ends():
+    fine = np.zeros_like(FIELD)
+    fine[::2, ::2] = FIELD[1::2, 1::2]
+    assert_matches(fg.jit(prolonged)(rows_of_field()), np.roll(fine, 1, 0) + np.roll(fine, -1, 0))
+    assert largest_array(prolonged, rows_of_field()) < 0.3 * FIELD.size
+
+
+def test_implicit_sweeps_divide_the_lines():
+    bands = np.array([[-1.0], [4.0], [-2.0]])
+
+    def swept(u, solve=fg.scipy.linalg.solve_banded):
+        for _ in range(2):
+            u = solve((1, 1), np.tile(bands, len(u)), u).T
+        return u
+
+    expected = swept(X, scipy.linalg.solve_banded)
+    assert_matches(fg.jit(swept)(cases.split(X, GRID)), expected, 1e-12, 1e-14)
+    assert messages_of(swept, cases.split(X, LINE)) == ["all-to-all"] * 2
+
+
+def test_the_gradient_of_a_running_sum_of_a_split_vector():
+    weights = X.ravel()[::-1]
+    slope = fg.jit(fg.grad(lambda u: fnp.cumsum(u) @ weights))(cases.split(X.ravel(), LINE))
+    assert_matches(slope, np.cumsum(X)[::-1], 1e-12, 1e-13)
+
+
+def test_split_indices_divide_the_reads():
+    places = np.arange(X.size) * 3 % X.size
+    u, split = (cases.split(x, LINE) for x in (X.ravel(), places))
+    read = fg.jit(lambda u, i: u.at[i].get(mode="clip"))
+    assert_matches(read(u, split), X.ravel()[places])
+    assert messages_of(read, u, split) == ["all-gather"]
+
+
+def test_sums_over_windows_keep_a_step_to_one_round():
+    def blurred(u):
+        return np.lib.stride_tricks.sliding_window_view(np.pad(u, 1), (3, 3)).sum((2, 3))
+
+    def steps(u):
+        return lax.fori_loop(0, 2, lambda _, u: blurred(blurred(u)), u)
+
+    expected = blurred(blurred(blurred(blurred(FIELD))))
+    assert_matches(fg.jit(steps)(rows_of_field()), expected, 1e-11, 1e-11)
+    assert messages_of(steps, rows_of_field())[1:] == [f"  {HALO}"]
+
+
+def test_a_sum_that_every_shard_keeps_is_made_by_one():
+    def probe(u):
+        sums = 2 * u.sum(1)
+        return sums, sums[5]
+
+    assert "of float64[14], " in fg.jit(probe).lower(cases.split(X, LINE)).as_text("messages")
+
+
+def test_the_gradients_of_fields_in_one_vector_stay_where_the_fields_are():
+    def slope(u):
+        state = fnp.concatenate([u.ravel(), 2 * u.ravel()])
+        return state * fg.grad(lambda y: fnp.sum(y[: u.size] * y[u.size :]))(state)
+
+    assert_matches(fg.jit(slope)(rows_of_field()), np.tile(2 * FIELD.ravel() ** 2, 2))
+    assert messages_of(lambda u: slope(u)[: u.size], rows_of_field()) == ["no messages"]
+
+
+def noise(key):
+    return fg.random.normal(key, FIELD.shape)
+
+
+def smoothed_noise(key):
+    return lax.fori_loop(0, 2, lambda _, u: u + fnp.roll(u, 1, 0), noise(key))
+
+
+MADE_INSIDE = {
+    "centred": lambda key: (x := noise(key)) - x.mean(),
+    "filtered": lambda key: fnp.fft.irfft2(fnp.fft.rfft2(noise(key)) / fnp.arange(1, 162)),
+    "scaled after a loop": lambda key: (x := smoothed_noise(key)) / x.max(),
+    "in a branch": lambda key: lax.cond(fg.random.bernoulli(key), noise, smoothed_noise, key),
+    "gamma": lambda key: fg.random.gamma(key, 2.0, FIELD.shape),
+    "poisson": lambda key: fg.random.poisson(key, 4.0, FIELD.shape),
+    "choice": lambda key: fg.random.choice(key, np.array([-1, 1]), FIELD.shape),
+}
+
+
+@pytest.mark.parametrize("name", MADE_INSIDE)
+def test_no_shard_makes_all_of_a_random_field(name):
+    make, key = MADE_INSIDE[name], fg.random.key(0)
+    in_parts = fg.jit(make, out_shardings=NamedSharding(LINE, P("x")))
+    assert largest_array(in_parts, key) < 0.55 * FIELD.size
+    assert_matches(in_parts(key), make(key), 1e-12, 1e-13)
+
+
+def test_a_carry_that_meets_no_split_one_is_split_too():
+    def carried(dye):
+        def step(_, fields):
+            return fields[0] + fields[1], fnp.roll(fields[1], 1, 0) + 1
+
+        return lax.fori_loop(0, 3, step, (dye, fnp.zeros(dye.shape)))[0]
+
+    assert_matches(fg.jit(carried)(rows_of_field()), FIELD + 1 + 2)
+    assert largest_array(carried, rows_of_field()) < 0.3 * FIELD.size
+
+
+@pytest.mark.slow
+def test_multigrid_gives_no_warning_for_its_coarsest_level():
+    grid = pde.Grid((12, 8), [(0, 1), (0, 1)])
+
+    @fg.jit
+    def level(k):
+        return pde.solve_poisson(0.0, grid, pde.Dirichlet(2.0), coefficient=k).u
+
+    k = cases.split(1 + X[:12, :8] ** 2, fg.make_mesh((2,), ("x",)))
+    assert_matches(level(k), np.full(grid.shape, 2.0), 1e-7)
 
 
 def test_an_operation_without_a_rule_is_gathered_with_one_warning():

@@ -14,13 +14,14 @@ from typing import Any
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
 from funcgrad.core.trace import EVALUATION, BatchAxis, FileStep, Params, current_trace, lacking
-from funcgrad.core.types import Shape, broadcast_shapes, other_axes, real_dtype, without
+from funcgrad.core.types import ArrayType, Shape, broadcast_shapes, other_axes, real_dtype, without
 from funcgrad.loopir.values import REGISTER_ELEMENTS
 from funcgrad.primitives.linalg import routines, unrolled
 from funcgrad.primitives.linalg.base import LinearInFirst, MatrixPrimitive, frozen
 from funcgrad.primitives.linalg.lanes import LaneMethod, lane_method, suits_lanes
 from funcgrad.primitives.linalg.matrices import adjoint, conjugated, real_part, transposed, triangle
 from funcgrad.primitives.linalg.routines import IGNORED_STATUS, INT32, ByLayout, read, update, write
+from funcgrad.primitives.partitions.base import Partition, aligned
 
 __all__ = ["pseudo_solve", "solve", "solve_banded", "triangular_product", "triangular_solve"]
 
@@ -51,6 +52,12 @@ class _Operator(LinearInFirst):
 
     def batch(self, axis: BatchAxis, operands: Any, batched: Any, **params: Any) -> Array:
         return self(*operands, **params)
+
+    def partition(self, *types: ArrayType, **params: Any) -> Partition:
+        """The columns may be split too, as the lines of a grid are in an implicit sweep."""
+        batch = range(types[0].ndim - 2)
+        columns, whole = [*batch, None, len(batch)], [*batch, None, None]
+        return aligned(self, types, params, [columns, *[whole] * len(types[1:]), columns])
 
 
 class _Solve(_Operator):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, scalar
-from funcgrad.core.boxes import Box, Positions, run, whole_box
+from funcgrad.core.boxes import Box, Positions, box_shape, box_size, run, whole_box
 from funcgrad.core.trace import Params, Primitive
 from funcgrad.core.types import ArrayType, Axes, DType, NDArray, Shape, is_inexact, other_axes
 from funcgrad.loopir.statements import identity
@@ -167,6 +167,8 @@ def taken(block: Array, held: Box, wanted: Box) -> Array:
     """The block of a box, from that of one around it."""
     if held == wanted:
         return block
+    if not box_size(wanted):
+        return ops.zeros(block.type.with_shape(box_shape(wanted)))
     places = list(map(Positions.within, wanted, held))
     block = ops.read_window(block, tuple(each.hull for each in places))
     for axis, own in enumerate(places):

@@ -9,9 +9,9 @@ import numpy as np
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
-from funcgrad.core.boxes import NOWHERE, Box, Positions, box_shape, run, whole_box
+from funcgrad.core.boxes import NOWHERE, Box, Positions, box_shape, box_size, run, union, whole_box
 from funcgrad.core.types import Shape, consecutive_spans
-from funcgrad.primitives.partitions.base import Partition, replaced
+from funcgrad.primitives.partitions.base import FEW_RUNS, Partition, replaced, taken
 
 if TYPE_CHECKING:
     from funcgrad.primitives.sliding import Sliding
@@ -43,35 +43,79 @@ def _reach_of(span: range, places: Positions) -> Positions:
     return run(min(ends), max(ends) + 1)
 
 
-class _WindowPartition(Partition):
+class _RunByRun(Partition):
+    """Along its `run_axes` it works on one run of positions at a time.
+
+    A periodic halo gives a box a run at each end of an axis, and what lies between is left out.
+    """
+
+    run_axes: Sequence[int]
+
+    def run_needs(self, box: Box) -> list[Box]:
+        """`needs`, for a box that has single runs there."""
+        raise NotImplementedError
+
+    def run_block(self, box: Box, blocks: Sequence[Array]) -> Array:
+        """`compute`, for such a box."""
+        raise NotImplementedError
+
+    def widened(self, box: Box) -> Box:
+        for axis in self.run_axes:
+            if axis >= self.result_axes or box[axis].run_count > FEW_RUNS:
+                box = replaced(box, axis, box[axis].filled())
+        return box
+
+    def _broken_axis(self, box: Box) -> int | None:
+        return next((axis for axis in self.run_axes if box[axis].run_count > 1), None)
+
+    def needs(self, box: Box) -> list[Box]:
+        if (axis := self._broken_axis(box)) is None:
+            return self.run_needs(box)
+        return list(map(_around_all, *map(self.needs, _by_runs(box, axis))))
+
+    def compute(self, box: Box, blocks: Sequence[Array]) -> list[Array]:
+        if (axis := self._broken_axis(box)) is None:
+            return [self.run_block(box, blocks)]
+        held, results = self.needs(box), list[Array]()
+        for part in _by_runs(box, axis):
+            results += self.compute(part, list(map(taken, blocks, held, self.needs(part))))
+        return [ops.concatenate(results, axis)]
+
+
+def _by_runs(box: Box, axis: int) -> list[Box]:
+    return [replaced(box, axis, run(span.start, span.stop)) for span in box[axis].runs()]
+
+
+def _around_all(*boxes: Box) -> Box:
+    return tuple(map(union, zip(*filter(box_size, boxes), strict=True))) or boxes[0]
+
+
+class _WindowPartition(_RunByRun):
     is_cheap = True
 
     def __init__(self, shape: Shape, window: Window):
         self.shape, self.result_axes, self.window = shape, len(shape), window
-
-    def widened(self, box: Box) -> Box:
-        pairs = zip(box, self.window, strict=True)
-        return tuple(own if abs(span.step) == 1 else own.filled() for own, span in pairs)
+        self.run_axes = [axis for axis, span in enumerate(window) if abs(span.step) > 1]
 
 
 class SlicePartition(_WindowPartition):
     sources = (0,)
 
-    def needs(self, box: Box) -> list[Box]:
+    def run_needs(self, box: Box) -> list[Box]:
         return [tuple(map(_reach_of, self.window, box))]
 
     def offer(self, operand: int, box: Box) -> Box:
         return tuple(map(_places_in, self.window, box))
 
-    def compute(self, box: Box, blocks: Sequence[Array]) -> list[Array]:
+    def run_block(self, box: Box, blocks: Sequence[Array]) -> Array:
         pairs = zip(blocks[0].shape, self.window, strict=True)
-        return [ops.read_window(blocks[0], tuple(range(n)[:: span.step] for n, span in pairs))]
+        return ops.read_window(blocks[0], tuple(range(n)[:: span.step] for n, span in pairs))
 
 
 class UpdatePartition(_WindowPartition):
     sources = (0, 1)
 
-    def needs(self, box: Box) -> list[Box]:
+    def run_needs(self, box: Box) -> list[Box]:
         inner = tuple(map(_places_in, self.window, box))
         is_overwritten = box_shape(inner) == box_shape(box)
         return [(NOWHERE,) * len(box) if is_overwritten else box, inner]
@@ -79,17 +123,17 @@ class UpdatePartition(_WindowPartition):
     def offer(self, operand: int, box: Box) -> Box:
         return tuple(map(_reach_of, self.window, box)) if operand else box
 
-    def compute(self, box: Box, blocks: Sequence[Array]) -> list[Array]:
+    def run_block(self, box: Box, blocks: Sequence[Array]) -> Array:
         x, update = blocks
         if not update.size:
-            return [x]
+            return x
         window = []
-        for span, own, inner in zip(self.window, box, self.needs(box)[1], strict=True):
+        for span, own, inner in zip(self.window, box, self.run_needs(box)[1], strict=True):
             reach = _reach_of(span, inner)
             first = int(own.count_below(reach.hull.start))
             window.append(range(first, first + reach.size)[:: span.step])
         x = x if x.size else ops.zeros(x.type.with_shape(box_shape(box)))
-        return [ops.update_window(x, update, tuple(window))]
+        return ops.update_window(x, update, tuple(window))
 
 
 class JoinPartition(Partition):
@@ -141,17 +185,15 @@ class RollPartition(JoinPartition):
         return super().compute(box, blocks)
 
 
-class PatchesPartition(Partition):
+class PatchesPartition(_RunByRun):
     sources = (0,)
     is_cheap = True
 
     def __init__(self, shape: Shape, axis: int, sliding: Sliding):
         self.shape, self.result_axes, self.axis, self.sliding = shape, len(shape), axis, sliding
+        self.run_axes = axis, axis + 1
 
-    def widened(self, box: Box) -> Box:
-        return tuple(x.filled() if k - self.axis in (0, 1) else x for k, x in enumerate(box))
-
-    def needs(self, box: Box) -> list[Box]:
+    def run_needs(self, box: Box) -> list[Box]:
         (_, stride, gap), axis = self.sliding, self.axis
         windows, taps = box[axis].hull, box[axis + 1].hull
         reach = run(windows[0] * stride + taps[0] * gap, windows[-1] * stride + taps[-1] * gap + 1)
@@ -163,12 +205,12 @@ class PatchesPartition(Partition):
         windows = _places_in(middles, box[self.axis])
         return replaced(box, self.axis, windows, run(0, self.sliding.taps))
 
-    def compute(self, box: Box, blocks: Sequence[Array]) -> list[Array]:
+    def run_block(self, box: Box, blocks: Sequence[Array]) -> Array:
         sliding = self.sliding._replace(taps=box[self.axis + 1].size)
-        return [ops.patches(blocks[0], self.axis, sliding)]
+        return ops.patches(blocks[0], self.axis, sliding)
 
 
-class CorrelationPartition(Partition):
+class CorrelationPartition(_RunByRun):
     """The taps are summed over. They are split in the gradient of a kernel, where they are many."""
 
     sources = (0, 1)
@@ -176,11 +218,9 @@ class CorrelationPartition(Partition):
     def __init__(self, result: Shape, taps: Shape, inside: Window, correlate: Callable[..., Array]):
         self.shape, self.result_axes, self.combine = result + taps, len(result), ops.reduce_sum
         self._batch, self._inside, self._correlate = len(result) - len(taps), inside, correlate
+        self.run_axes = range(self._batch, len(self.shape))
 
-    def widened(self, box: Box) -> Box:
-        return box[: self._batch] + tuple(each.filled() for each in box[self._batch :])
-
-    def needs(self, box: Box) -> list[Box]:
+    def run_needs(self, box: Box) -> list[Box]:
         shared, taps = box[: self._batch], box[self.result_axes :]
         pairs = zip(box[self._batch : self.result_axes], taps, strict=True)
         reach = (run(x.hull.start + y.hull.start, x.hull.stop + y.hull[-1]) for x, y in pairs)
@@ -198,7 +238,7 @@ class CorrelationPartition(Partition):
                 work[longer] &= box[axis].moved(-(self.shape[shorter] // 2))
         return tuple(work)
 
-    def compute(self, box: Box, blocks: Sequence[Array]) -> list[Array]:
-        pairs = zip(self._inside, self.needs(box)[0][self._batch :], strict=False)
+    def run_block(self, box: Box, blocks: Sequence[Array]) -> Array:
+        pairs = zip(self._inside, self.run_needs(box)[0][self._batch :], strict=False)
         inside = tuple((own & run(span.start, span.stop)).within(own).hull for span, own in pairs)
-        return [self._correlate(*blocks, inside=inside)]
+        return self._correlate(*blocks, inside=inside)

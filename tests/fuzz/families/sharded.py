@@ -9,7 +9,7 @@ import pytest
 
 import funcgrad as fg
 from funcgrad.errors import GatherWarning
-from funcgrad.partitioner import operations, running, timetable
+from funcgrad.partitioner import control, operations, running, timetable
 from funcgrad.sharding import NamedSharding, PartitionSpec
 from funcgrad.transforms.calls import compiled_call
 from tests.fuzz.families.library import LibraryTrial, require_tame
@@ -29,6 +29,10 @@ MOVES = [
     "fnp.concatenate([{x}[{before}{i}:], {x}, {x}[{before}:{j}]], {a})",
     "fnp.roll(fnp.concatenate([{x}.ravel(), {x}.T.ravel()]), {i})[{x}.size:].reshape({x}.shape)",
     "{x}.T.reshape({x}.shape) + {x}",
+    "fnp.roll(fnp.repeat({x}[{before}::2], 2, {a}), 1, {a})[{before}::{step}]",
+    "fnp.roll(fnp.zeros(2 * {x}.size, {x}.dtype).at[1::2].set({x}.ravel()), -{i})",
+    "fnp.cumsum({x}.ravel()[::{step}])",
+    "{x} + fnp.cumsum(fnp.indices({x}.shape).sum(0), {a}) - fnp.indices({x}.shape).max()",
     "{x}.reshape({n}, -1)[{i}:]",
     "{x} * {x}[{before}{i}, None]",
     "{x}[{before}np.arange({j} + 9) * 5 % {n}]",
@@ -59,6 +63,7 @@ def treat_shards_as_large(patch):
     """Their work is then not repeated far beyond a shard's edge."""
     patch.setattr(operations, "_REPEATED_ELEMENTS", 0)
     patch.setattr(operations, "FREELY_GATHERED_BYTES", 0)
+    patch.setattr(control, "_LARGE_BYTES", 0)
     patch.setattr(timetable, "_HALO_BYTES", 0)
 
 
