@@ -13,7 +13,7 @@ import itertools
 import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from funcgrad.core.array import Array
 from funcgrad.core.program import Atom, Equation, Program, Var, cached_on_program
@@ -48,16 +48,24 @@ class ResidualPlan(NamedTuple):
         return self.restore(*stored, *self.reused.pick(known_inputs))
 
 
-def plan_residuals(split: Split, costs: Sequence[InputCost]) -> ResidualPlan:
+# Values that take fewer bytes to store than they hold, each with that number.
+Discounts: TypeAlias = tuple[tuple[Atom, int], ...]
+
+
+def plan_residuals(
+    split: Split, costs: Sequence[InputCost], discounts: Discounts = ()
+) -> ResidualPlan:
     """Store the fewest bytes from which cheap equations give all residuals."""
-    return _plan_residuals(split.known, split.unknown_results.count(False), tuple(costs))
+    return _plan_residuals(split.known, split.unknown_results.count(False), tuple(costs), discounts)
 
 
 @cached_on_program
-def _plan_residuals(known: Program, results: int, costs: tuple[InputCost, ...]) -> ResidualPlan:
+def _plan_residuals(
+    known: Program, results: int, costs: tuple[InputCost, ...], discounts: Discounts
+) -> ResidualPlan:
     cost_of = dict(zip(known.inputs, costs, strict=True))
-    residuals = known.outputs[results:]
-    cut = _graph_of(known, cost_of).cut([atom for atom in residuals if isinstance(atom, Var)])
+    residuals, graph = known.outputs[results:], _graph_of(known, cost_of, discounts)
+    cut = graph.cut([atom for atom in residuals if isinstance(atom, Var)])
     stored = [variable for variable in cut if cost_of.get(variable) is not InputCost.HELD]
     reused = Subset(cost is not InputCost.TRANSIENT for cost in costs)
     storing = Program(known.inputs, known.equations, known.outputs[:results] + stored)
@@ -65,10 +73,10 @@ def _plan_residuals(known: Program, results: int, costs: tuple[InputCost, ...]) 
     return ResidualPlan(without_dead_code(storing), restore, reused)
 
 
-def _graph_of(known: Program, cost_of: dict[Var, InputCost]) -> _FlowGraph:
+def _graph_of(known: Program, cost_of: dict[Var, InputCost], discounts: Discounts) -> _FlowGraph:
     """The values that cannot be had again for free hang from the source."""
     invariant = {variable for variable, cost in cost_of.items() if cost is InputCost.INVARIANT}
-    graph = _FlowGraph()
+    graph = _FlowGraph(dict(discounts))
     for variable, cost in cost_of.items():
         graph.add_value(
             variable, [_SOURCE] if cost in (InputCost.HELD, InputCost.TRANSIENT) else []
@@ -106,7 +114,8 @@ _SOURCE, _SINK = "source", "sink"
 class _FlowGraph:
     """Each value is an edge from (value,) to itself, with its size as capacity (Dinic, 1970)."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: dict[Atom, int]) -> None:
+        self.sizes = sizes
         self.spare: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
         self.values: list[Var] = []
 
@@ -116,7 +125,7 @@ class _FlowGraph:
 
     def add_value(self, value: Var, origins: Sequence[Hashable]) -> None:
         self.values.append(value)
-        self._connect((value,), value, value.type.nbytes + 1)
+        self._connect((value,), value, self.sizes.get(value, value.type.nbytes) + 1)
         for origin in origins:
             self._connect(origin, (value,), math.inf)
 

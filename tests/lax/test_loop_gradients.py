@@ -202,7 +202,29 @@ def two_arrays_in_one_inner_loop(lax, x):
     return sum(lax.fori_loop(1, 9, step, (x, x**2)))
 
 
+def substitution(lax, x):
+    """Each step reads all the elements before its own."""
+    positions = np.arange(len(x))
+
+    def step(i, x):
+        earlier = np.where(positions < i, x[positions // 2], 0)
+        return put(x, i, x[i] + np.sum(np.sin(earlier)) / len(x))
+
+    return lax.fori_loop(0, len(x), step, x)
+
+
+def elimination(lax, x):
+    n = math.isqrt(len(x))
+
+    def column(k, a):
+        return lax.fori_loop(k + 1, n, lambda i, a: put(a, i, a[i] - a[i, k] * a[k] / n), a)
+
+    return lax.fori_loop(0, n, column, x.reshape(n, n)).reshape(-1)
+
+
 UPDATES = [
+    substitution,
+    elimination,
     two_arrays_in_one_inner_loop,
     cholesky,
     triangular_table,
@@ -247,7 +269,9 @@ COMPOSITIONS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", COMPOSITIONS)
-@pytest.mark.parametrize("f", [cholesky, band_in_a_while_loop, two_arrays_read_between_updates])
+@pytest.mark.parametrize(
+    "f", [cholesky, band_in_a_while_loop, two_arrays_read_between_updates, elimination]
+)
 def test_a_journal_under_other_transforms(f, name):
     (transform, order), expected = COMPOSITIONS[name], along(weighted(f, PlainPython))
     expected = along(expected) if order == 2 else expected
@@ -266,6 +290,16 @@ def test_no_step_of_the_gradient_touches_the_whole_array(f):
 def test_the_gradient_stores_no_array_for_each_step(f):
     x = np.ones(200**2)
     assert Compiled(fg.grad(lambda x: f(lax, x).sum()), x).nbytes < 100 * x.nbytes
+
+
+def test_a_slice_is_read_again_from_the_array_that_a_log_restores():
+    x = np.ones(2000)
+    assert Compiled(fg.grad(lambda x: substitution(lax, x).sum()), x).nbytes < 30 * x.nbytes
+
+
+def test_an_inner_loop_that_fits_its_tape_has_no_checkpoints():
+    program = fg.make_program(fg.grad(lambda x: elimination(lax, x).sum()))(np.ones(400))
+    assert not any(each.primitive.name == "while_loop" for each in program.all_equations())
 
 
 @pytest.mark.parametrize(

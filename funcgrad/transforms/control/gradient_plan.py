@@ -30,7 +30,7 @@ import enum
 from typing import NamedTuple
 
 from funcgrad.core.subset import Subset
-from funcgrad.transforms.control.journal import Journal, journal_of
+from funcgrad.transforms.control.journal import Journal, journal_of, logged_sizes
 from funcgrad.transforms.control.loop import LoopForm, PartSubsets
 from funcgrad.transforms.invariants import with_calls_apart
 from funcgrad.transforms.residuals import InputCost, ResidualPlan, plan_residuals
@@ -45,6 +45,8 @@ _DEAR_STEP = 64
 # What the tapes of all the examples of a batch may take together.
 _BATCH_TAPE_BYTES = 32 << 20
 _CHECKPOINT_BYTES, _FEWEST_CHECKPOINTS, _MOST_CHECKPOINTS = 128 << 20, 8, 256
+# A log is undone element by element, so it replaces only slices that are much longer than it.
+_SHORTEST_ROW_TO_LOG, _GAIN_OF_A_LOG = 512, 4
 # Reverse mode applied twice squares the number, so a batch makes do with fewer.
 FEWEST_IN_A_BATCH = 4
 
@@ -97,12 +99,10 @@ def plan_gradient(
     costs = [InputCost.FREE] + [InputCost.INVARIANT] * constants
     costs += [InputCost.TRANSIENT] * carries + [InputCost.FREE] * sequences
     invariant = Subset(cost is InputCost.INVARIANT for cost in costs)
-    residuals = plan_residuals(
-        split._replace(known=with_calls_apart(split.known, invariant)), costs
-    )
-    journal = journal_of(residuals.known, 1 + constants, carries)
-    sizes = [type.nbytes for type in journal.record.output_types]
-    state_bytes, row_bytes = sum(sizes[:carries]), sum(sizes[carries:])
+    split = split._replace(known=with_calls_apart(split.known, invariant))
+    residuals, journal = _smallest_row(split, costs, 1 + constants, carries)
+    state_bytes = sum(type.nbytes for type in journal.record.output_types[:carries])
+    row_bytes = journal.row_bytes
     made = sum(x.type.nbytes for each in journal.record.all_equations() for x in each.outputs)
     tape_bytes = _ALL_ROWS_BYTES if made >= _DEAR_STEP * row_bytes else _TAPE_BYTES
     plan = GradientPlan(
@@ -114,6 +114,23 @@ def plan_gradient(
         return plan
     has_tape = row_bytes and _affordable_rows(plan) >= _FEWEST_ROWS
     return plan._replace(strategy=Strategy.LAPS if has_tape else Strategy.CHECKPOINTS)
+
+
+def _smallest_row(
+    split: Split, costs: list[InputCost], first: int, carries: int
+) -> tuple[ResidualPlan, Journal]:
+    """A step that reads `x[:i]` and sets `x[i]` can store the slice, or log the one element."""
+    residuals = plan_residuals(split, costs)
+    journal = journal_of(residuals.known, first, carries)
+    is_long = journal.row_bytes >= _SHORTEST_ROW_TO_LOG
+    if not is_long or not (discounts := logged_sizes(split.known, first, carries)):
+        return residuals, journal
+    rereading = plan_residuals(split, costs, discounts)
+    logs = journal_of(rereading.known, first, carries)
+    is_better = _GAIN_OF_A_LOG * logs.row_bytes <= journal.row_bytes
+    return (
+        (rereading, logs) if is_better and logs.copies <= journal.copies else (residuals, journal)
+    )
 
 
 def _affordable_rows(plan: GradientPlan) -> int:

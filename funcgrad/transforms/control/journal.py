@@ -17,10 +17,12 @@ from typing import NamedTuple
 from funcgrad.core.array import Array
 from funcgrad.core.program import Program, cached_on_program
 from funcgrad.core.staging import stage_closed
-from funcgrad.core.subset import Subset
+from funcgrad.core.subset import Subset, present
+from funcgrad.core.types import INT64
 from funcgrad.loopir.values import is_small
 from funcgrad.transforms.control.changes import UndoLog, UpdateHistory, history_of, run_logged
 from funcgrad.transforms.control.loop import State
+from funcgrad.transforms.residuals import Discounts
 
 # An array is logged if it has this many elements for each change that a step can make.
 _ELEMENTS_FOR_EACH_CHANGE = 8
@@ -35,6 +37,15 @@ class Journal(NamedTuple):
     followed: Subset
     # For each of those, the position of each version among the stored values, from the earliest.
     versions: list[list[int]]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(type.nbytes for type in self.record.output_types[len(self.followed) :])
+
+    @property
+    def copies(self) -> int:
+        """A backward step needs all its versions at once, and only one is the array itself."""
+        return sum(len(each) - 1 for each in self.versions)
 
     def forwards(
         self, row: Sequence[Array], arrays: Sequence[Array]
@@ -102,6 +113,16 @@ def journal_of(step: Program, first: int, carries: int) -> Journal:
 
     record = stage_closed(logging, step.input_types) if cuts else step
     return Journal(record, Subset(carry in cuts for carry in range(carries)), versions)
+
+
+def logged_sizes(step: Program, first: int, carries: int) -> Discounts:
+    """For each version of an array that could be followed, the bytes that a step would log."""
+    histories = present(_history_worth_logging(step, k, first + k) for k in range(carries))
+    return tuple(
+        (version, history.changes * (INT64.itemsize + version.type.dtype.itemsize))
+        for history in histories
+        for version in history.versions
+    )
 
 
 def _history_worth_logging(step: Program, result: int, source: int) -> UpdateHistory | None:

@@ -195,8 +195,7 @@ class TapedLoop:
         if self.plan.strategy is Strategy.LAPS:
             loop.deliver(_Laps(reader).run(count, trail, loop.start))
         else:
-            first = scalar(0, INT64)
-            loop.deliver(reader.undo(first, count, trail.constants, trail.tape, loop.start)[0])
+            loop.deliver(reader.undo_whole(count, trail.constants, trail.tape, loop.start))
 
 
 class _TapeReader(NamedTuple):
@@ -222,6 +221,13 @@ class _TapeReader(NamedTuple):
         start = self.step.start_block(sums), tape.ends
         block, ends = self.taped.loops.repeat.iterate(count, undo_step, start, LoopForm())
         return self.step.end_block(sums, block), ends
+
+    def undo_whole(self, count: Array, constants: list[Array], tape: _Tape, sums: Sums) -> Sums:
+        """The sums before a loop that has all its steps on the tape."""
+        if (most := self.taped.plan.form.max_steps) is not None:
+            # This changes nothing, but shows the compiler that indices stay within their rows.
+            count = ops.minimum(ops.maximum(count, 0), most)
+        return self.undo(scalar(0, INT64), count, constants, tape, sums)[0]
 
 
 class _Laps:
@@ -252,6 +258,8 @@ class _Laps:
 
     def _undo(self, sizes: tuple[int, int], count: Array, trail: _Handover, sums: Sums) -> Sums:
         """A dear step is compiled a second time only once a loop has outgrown its tape."""
+        if (most := self.plan.form.max_steps) is not None and most <= sizes[0]:
+            return self._undo_only_lap(sizes[0], count, trail, sums)
         if not self.plan.has_dear_steps or sizes[0] != self.plan.tape_rows():
             return self._undo_all(sizes, count, trail, sums)
         leaves, structure = tree.flatten((count, trail, sums))
@@ -261,9 +269,7 @@ class _Laps:
 
         def case(fits: int) -> Any:
             if fits:
-                return self.reader.undo(scalar(0, INT64), count, trail.constants, trail.tape, sums)[
-                    0
-                ]
+                return self.reader.undo_whole(count, trail.constants, trail.tape, sums)
             program = stage_closed(in_laps, [x.type for x in leaves])
             return tree.structure(sums).unflatten(compiled_call(program, *leaves))
 
@@ -271,13 +277,44 @@ class _Laps:
         index = ops.convert(trail.is_kept & (count <= sizes[0]), INT64)
         return cast(Sums, hooks.branch(index, case, 2))
 
+    def _tape_with(self, rows: int, trail: _Handover) -> tuple[_Tape, Array]:
+        """A tape of this length, and whether it holds the last lap."""
+        assert trail.is_kept is not None
+        if rows == self.plan.tape_rows():
+            return trail.tape, trail.is_kept
+        return trail.tape._replace(columns=self.taped.blank_columns(rows)), scalar(False, BOOL)
+
+    def _recorded(
+        self, first: Array, steps: Array, constants: list[Array], state: list[Array], tape: _Tape
+    ) -> tuple[list[Array], _Tape]:
+        def step(done: Array, carry: PyTree) -> PyTree:
+            return self.taped.write_row(self.record, first + done, constants, *carry)
+
+        repeat = self.taped.loops.repeat
+        state, columns = repeat.iterate(steps, step, (state, tape.columns), LoopForm())
+        return state, _Tape(columns, self.followed.pick(state))
+
+    def _undo_only_lap(self, rows: int, count: Array, trail: _Handover, sums: Sums) -> Sums:
+        """A loop that cannot outgrow its tape needs no checkpoints."""
+        tape, is_kept = self._tape_with(rows, trail)
+
+        def case(holds_lap: int) -> _Tape:
+            assert trail.start is not None
+            if holds_lap:
+                return tape
+            return self._recorded(scalar(0, INT64), count, trail.constants, trail.start, tape)[1]
+
+        written = hooks.branch(ops.convert(is_kept, INT64), case, 2)
+        return self.reader.undo_whole(count, trail.constants, written, sums)
+
     def _undo_all(self, sizes: tuple[int, int], count: Array, trail: _Handover, sums: Sums) -> Sums:
         (rows, checkpoints), loops = sizes, self.taped.loops
-        constants, tape, start, is_kept = trail
-        assert start is not None and is_kept is not None
-        if rows != self.plan.tape_rows():
-            tape = tape._replace(columns=self.taped.blank_columns(rows))
-            is_kept = scalar(False, BOOL)
+        (tape, is_kept), constants, start = (
+            self._tape_with(rows, trail),
+            trail.constants,
+            trail.start,
+        )
+        assert start is not None
         laps = (count + (rows - 1)) // rows
 
         def steps_of(lap: Array, laps: Array | int) -> tuple[Array, Array]:
@@ -288,13 +325,7 @@ class _Laps:
         def advance(
             lap: Array, laps: Array, state: list[Array], tape: _Tape
         ) -> tuple[list[Array], _Tape]:
-            first, steps = steps_of(lap, laps)
-
-            def step(done: Array, carry: PyTree) -> PyTree:
-                return self.taped.write_row(self.record, first + done, constants, *carry)
-
-            state, columns = loops.repeat.iterate(steps, step, (state, tape.columns), LoopForm())
-            return state, _Tape(columns, self.followed.pick(state))
+            return self._recorded(*steps_of(lap, laps), constants, state, tape)
 
         def undo_lap(
             done: Array, carry: tuple[Sums, Checkpoints, _Tape]
