@@ -101,14 +101,6 @@ def percentile(a, q):
     return quantile(a, q / 100 if np.isscalar(q) else np.asarray(q) / 100)
 
 
-def trace(a):
-    a = np.asarray(a)
-    if a.ndim != 2:
-        return NotImplemented
-    positions = np.arange(min(a.shape))
-    return a[positions, positions].sum()
-
-
 def ptp(a, axis=None):
     return np.max(a, axis) - np.min(a, axis)
 
@@ -126,6 +118,10 @@ def norm(x, ord=None, axis=None, keepdims=False):
         return np.abs(x).sum(axis, keepdims=keepdims)
     if is_of_vectors and ord == np.inf:
         return np.abs(x).max(axis, keepdims=keepdims, initial=0)
+    if is_of_vectors and ord > 0:
+        return (np.abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+    if x.ndim == 2 and axis is None and not keepdims and ord in (1, np.inf):
+        return np.abs(x).sum(0 if ord == 1 else 1).max(initial=0)
     return NotImplemented
 
 
@@ -153,21 +149,6 @@ def matmul(x1, x2, /):
     else:
         terms, axis = a[..., None] * (b if a.ndim == 1 else b[..., None, :, :]), -2
     return terms.sum(axis, terms.dtype)
-
-
-def einsum(subscripts, first, second, /, *, optimize=False):
-    if not isinstance(subscripts, str) or "." in subscripts or "->" not in subscripts:
-        return NotImplemented
-    inputs, output = subscripts.replace(" ", "").split("->")
-    letters = [*output, *sorted(set(inputs) - set(output + ","))]
-    factors = []
-    for own, x in zip(inputs.split(","), (first, second), strict=True):
-        if len(set(own)) < len(own):
-            return NotImplemented
-        ordered = np.transpose(x, [own.index(letter) for letter in letters if letter in own])
-        factors.append(np.expand_dims(ordered, [k for k, c in enumerate(letters) if c not in own]))
-    terms = factors[0] * factors[1]
-    return terms.sum(tuple(range(len(output), len(letters))), terms.dtype)
 
 
 def inner(a, b):
@@ -298,11 +279,13 @@ def triu(m, k=0):
     return np.where(tri(*m.shape[-2:], k=k - 1, dtype=bool), np.zeros(1, m.dtype), m)
 
 
-def diag(v):
+def diag(v, k=0):
     v = np.asarray(v)
     if v.ndim != 1:
         return NotImplemented
-    return np.where(eye(len(v), dtype=bool), v, np.zeros(1, v.dtype))
+    matrix, steps = np.zeros((len(v) + abs(k),) * 2, v.dtype), np.arange(len(v))
+    matrix[steps - min(k, 0), steps + max(k, 0)] = v
+    return matrix
 
 
 def eye(N, M=None, k=0, dtype=float):
@@ -323,13 +306,6 @@ def argwhere(a):
 
 def extract(condition, arr):
     return np.ravel(arr)[np.ravel(condition) != 0]
-
-
-def unique(ar):
-    ordered = np.sort(np.ravel(ar))
-    is_first = np.ones(len(ordered), bool)
-    is_first[1:] = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])
-    return ordered[is_first]
 
 
 def fromiter(iter, dtype, count=-1):
@@ -381,7 +357,7 @@ def copyto(dst, src, casting="same_kind", where=True):
 
 def fill_diagonal(a, val):
     positions = np.arange(min(a.shape))
-    a[(positions,) * a.ndim] = val
+    a[(positions,) * a.ndim] = _repeated(val, len(positions)) if np.ndim(val) else val
 
 
 def _repeated(values, count):

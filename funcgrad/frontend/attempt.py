@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 from funcgrad.core.errors import UnsupportedCodeError
 
 if TYPE_CHECKING:
+    from funcgrad.core.source import Source
     from funcgrad.frontend.draws import Draws
     from funcgrad.frontend.joins import Join
     from funcgrad.frontend.outside import Outside
     from funcgrad.frontend.slots import Slot, TracedRegion
+    from funcgrad.frontend.symbols import Origins
 
 # Whatever a variable of the user's holds: any Python object, a traced scalar, or a `Proxy`.
 Value: TypeAlias = Any
@@ -78,6 +81,8 @@ class TraceAttempt:
         self.equations = 0
         self.unrolled_steps = 0
         self.has_popped = False
+        # For each line, what must be known for Python itself to compute integers that may overflow.
+        self.overflows: defaultdict[Source, Origins] = defaultdict(frozenset)
         # The definitions that are running, each with the number of regions around its call.
         self.calls: list[tuple[ast.AST, int]] = []
         # While an iterator reads ahead: each list, and each object with an attribute, that it read.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import copy
 import dataclasses
 import functools
+import heapq
 import math
 import operator
 import sys
@@ -25,6 +27,7 @@ from funcgrad.frontend.libraries import call_library, specimen
 from funcgrad.frontend.operands import integer_of, python_integer
 from funcgrad.frontend.slots import UNBOUND, AttributeSlot, ContentsSlot, blank_instance
 from funcgrad.frontend.templates import Deferred
+from funcgrad.frontend.unsigned import is_unsigned
 from funcgrad.frontend.views import View
 
 Function = Callable[..., Value]
@@ -44,6 +47,8 @@ _ARITHMETIC = (
     "add sub mul truediv floordiv mod pow matmul lshift rshift and_ or_ xor neg pos invert"
 )
 _ARITHMETIC += " lt le gt ge eq ne abs"
+_BISECTIONS = (bisect.bisect_left, bisect.bisect_right)
+_HEAP_FUNCTIONS = (heapq.heapify, heapq.heappop, heapq.heappush)
 
 
 def _interpreted(function: Function, native: Function | None = None) -> Function:
@@ -58,7 +63,7 @@ def _interpreted(function: Function, native: Function | None = None) -> Function
 
 
 def _is_modest_int(x: Value) -> bool:
-    return abs(x) < 2**63 if type(x) is int else type(specimen(x)) is int
+    return abs(x) < 2**63 if type(x) is int else type(specimen(x)) is int and not is_unsigned(x)
 
 
 def _extreme(native: Function, beats: Function, *args: Value, **kwargs: Value) -> Value:
@@ -221,6 +226,8 @@ BUILTINS: dict[object, Function] = {
     super: objects.Super,
     tuple: lambda items=(): tuple(all_items(items)),
     type: _type,
+    **{f: _interpreted(getattr(prelude, f.__name__), f) for f in _BISECTIONS},
+    **{f: _interpreted(getattr(prelude, f.__name__)) for f in _HEAP_FUNCTIONS},
     copy.copy: lambda x: _copied(x, lambda part: part),
     copy.deepcopy: _deep_copy,
     dataclasses.replace: _replace,

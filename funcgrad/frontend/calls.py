@@ -137,7 +137,7 @@ def _call_with_each_array(
 ) -> Value:
     """In `np.vstack([x, row])`, the shape of `x` may depend on a branch."""
     choices = (x for x in parts_in(args) if isinstance(x, Either))
-    choice = next((x for x in choices if any(isinstance(y, View) for y in x.options)), None)
+    choice = next(filter(_holds_unlike_arrays, choices), None)
     if choice is None:
         return call_library(function, *args, **kwargs)
 
@@ -146,6 +146,16 @@ def _call_with_each_array(
         return _call_with_each_array(function, chosen, kwargs)
 
     return for_each_option(with_option, choice)
+
+
+def _holds_unlike_arrays(choice: Either) -> bool:
+    """Like ones are merged when they are read. A branch for each would multiply the calls."""
+    arrays = [x for x in choice.options if isinstance(x, View)]
+    forms = {(x.map.extents, x.dtype) for x in arrays}
+    are_plain = all(x.is_row_major and not x.is_ragged for x in arrays)
+    return bool(arrays) and not (
+        are_plain and len(arrays) == len(choice.options) and len(forms) == 1
+    )
 
 
 def _call_on_scalars(function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:

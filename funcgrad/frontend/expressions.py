@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from funcgrad.common.pausing import is_breakpoint
 from funcgrad.core.source import Source, is_library_file, replayed_source
-from funcgrad.frontend import integers, iteration, objects, operators
+from funcgrad.frontend import integers, iteration, objects, operators, prelude
 from funcgrad.frontend.attempt import Value, attempt, born, refuse
 from funcgrad.frontend.branches import branch, for_each_option
 from funcgrad.frontend.breakpoints import stop_at
@@ -45,6 +45,12 @@ OPERATORS: dict[type[ast.AST], Callable[..., Value]] = {
     ast.NotEq: operator.ne,
 }
 _CONVERSIONS = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+def _ones_in(number: Value) -> Value:
+    if operators.holds_unknowns(number):
+        return attempt().call(prelude.bit_count, number)
+    return bin(number).count("1")
 
 
 class ExpressionWalker:
@@ -85,6 +91,11 @@ class ExpressionWalker:
                 return slice(
                     *(None if end is None else self.value(end) for end in (lower, upper, step))
                 )
+            case ast.Call(
+                ast.Attribute(ast.Call(ast.Name("bin"), [number]), "count"), [ast.Constant("1")]
+            ) if self.load("bin") is bin:
+                # The usual way to count bits, which needs no text.
+                return self._apply(node, _ones_in, self.value(number))
             case ast.Call():
                 return self._call(node)
             case ast.Compare(left, operations, rest):

@@ -16,8 +16,8 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, scalar, with_weak_type
 from funcgrad.core.errors import ListCapacityError
-from funcgrad.core.types import INT64, PYTHON_SCALAR_DTYPES, ArrayType, DType, Shape
-from funcgrad.frontend import integers, kinds, ragged
+from funcgrad.core.types import INT64, PYTHON_SCALAR_DTYPES, UINT64, ArrayType, DType, Shape
+from funcgrad.frontend import integers, kinds, ragged, unsigned
 from funcgrad.frontend.attempt import Proxy, Value, attempt, born
 from funcgrad.frontend.integers import Flag, Integer
 from funcgrad.frontend.kinds import Either
@@ -118,16 +118,26 @@ class NumberForm(ValueForm):
 
     @staticmethod
     def of(x: Value) -> NumberForm:
+        if unsigned.is_unsigned(x):
+            return UNSIGNED
         return NumberForm(PYTHON_SCALAR_DTYPES.get(type(x)) or x.dtype, ops.is_weak(x))
 
     def types(self) -> list[ArrayType]:
         return [ArrayType((), self.dtype)]
 
     def split(self, value: Value, packing: Packing) -> list[Leaf]:
+        if self == UNSIGNED:
+            return [Leaf(unsigned.bits_of(value))]
         return [Leaf(ops.as_dtype(value, self.dtype))]
 
     def build(self, leaves: Leaves, packing: Packing) -> Value:
+        if self == UNSIGNED:
+            return unsigned.from_bits(next(leaves)[1])
         return as_value(with_weak_type(next(leaves)[1], self.is_weak))
+
+
+# A Python integer that is not negative, and may need all 64 bits.
+UNSIGNED = NumberForm(UINT64, True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,18 @@ from funcgrad.core.array import Array
 from funcgrad.core.backend import executable_for
 from funcgrad.core.config import jit_is_disabled
 from funcgrad.core.entry_points import entry_point
-from funcgrad.core.errors import FuncgradError, ListCapacityError, RecompilationWarning, warn
+from funcgrad.core.errors import (
+    FuncgradError,
+    IntegerOverflowError,
+    ListCapacityError,
+    RecompilationWarning,
+    UnsupportedCodeError,
+    warn,
+)
 from funcgrad.core.program import Program
 from funcgrad.core.pruning import without_dead_code
 from funcgrad.core.sharded import ShardedArray
-from funcgrad.core.source import replayed_source, user_source
+from funcgrad.core.source import Source, replayed_source, user_source
 from funcgrad.core.trace import EVALUATION, current_trace
 from funcgrad.core.types import NDArray
 from funcgrad.frontend.attempt import (
@@ -38,7 +45,7 @@ from funcgrad.frontend.independence import with_quicker_loops
 from funcgrad.frontend.memory import Memory, dense
 from funcgrad.frontend.outside import Fetch, Outside, Path
 from funcgrad.frontend.slots import ContentsSlot, Slot, replace_contents
-from funcgrad.frontend.symbols import SymbolTrace
+from funcgrad.frontend.symbols import InputOrigin, LoopOrigin, Origins, SymbolTrace, with_limits
 from funcgrad.frontend.templates import Recipe, RunValues, Template, TracedTemplate
 from funcgrad.frontend.views import View
 from funcgrad.loopir.expression import expression_scope
@@ -71,6 +78,7 @@ class _Variant:
     result: Recipe
     room: int
     has_draws: bool
+    overflows: Mapping[Source, Origins]
 
     def objects_for(self, root: Value) -> list[Value] | None:
         """None if the trace is not good for this call."""
@@ -128,6 +136,8 @@ class Imperative(Wrapper):
         self._constants: dict[Path, Value] = {}
         self._varying: set[Path] = set()
         self._trace_count = 0
+        # The origins of integers that have outgrown 64 bits, and which Python now computes.
+        self._long_integers: Origins = frozenset()
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -153,6 +163,24 @@ class Imperative(Wrapper):
                     raise
                 variants[:] = [other for other in variants if other is not variant]
                 room = variant.room * _GROWTH
+            except IntegerOverflowError as error:
+                if not self._can_leave_to_python(variant, error, root, is_direct):
+                    raise
+                variants[:] = [other for other in variants if other is not variant]
+
+    def _can_leave_to_python(
+        self, variant: _Variant, error: IntegerOverflowError, root: Value, is_direct: bool
+    ) -> bool:
+        """A factorial, say, is known once its loop is unrolled, and then has no limit."""
+        before, origins = self._long_integers, variant.overflows.get(error.source, frozenset())
+        if variant.has_draws or variant.program.effects:
+            return False
+        self._long_integers |= with_limits(origins)
+        try:
+            return self._long_integers != before and bool(self._traced(root, is_direct, 1))
+        except UnsupportedCodeError:
+            self._long_integers = before
+            return False
 
     def _traced(self, root: Value, is_direct: bool, room: int) -> tuple[_Variant, list[Value]]:
         self._trace_count += 1
@@ -162,7 +190,7 @@ class Imperative(Wrapper):
             warn(
                 f"{what} Keep shapes, and the integers that set them, fixed.", RecompilationWarning
             )
-        decisions = TraceDecisions(room)
+        decisions = _first_decisions(room, self._long_integers)
         while True:
             tokens = (
                 current_attempt.set(TraceAttempt(decisions, is_direct)),
@@ -211,10 +239,19 @@ class Imperative(Wrapper):
         records = [record for record, _ in outside.records]
         found = outside.steps, outside.inputs, outside.twins, outside.distinct, apart
         program = with_quicker_loops(without_dead_code(program))
-        options = now.decisions.room, isinstance(now.draws.count, Array)
+        options = now.decisions.room, isinstance(now.draws.count, Array), now.overflows
         return _Variant(
             program, captured, *found, records, changes, recipe, *options
         ), outside.objects
+
+
+def _first_decisions(room: int, known: Origins) -> TraceDecisions:
+    reason = UnsupportedCodeError("A Python integer outgrows 64 bits.")
+    return TraceDecisions(
+        room,
+        static={x.path for x in known if isinstance(x, InputOrigin)},
+        unrolled={x.node: reason for x in known if isinstance(x, LoopOrigin)},
+    )
 
 
 def _check_unseen_changes(outside: Outside, written: list[int]) -> None:

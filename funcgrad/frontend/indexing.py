@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 import numpy as np
 
 from funcgrad import primitives as ops
-from funcgrad.core.array import Array
+from funcgrad.core.array import Array, with_weak_type
 from funcgrad.core.errors import ArgumentError, IndexingError
 from funcgrad.core.types import BOOL, INT64, NDArray, Shape
 from funcgrad.frontend import integers, ragged
-from funcgrad.frontend.attempt import Value, refuse
+from funcgrad.frontend.attempt import Value, attempt, refuse
 from funcgrad.frontend.integers import Integer, greatest, least, minus, plus, times
 from funcgrad.frontend.operands import cast, integer_of, numbers_of
-from funcgrad.frontend.ragged import Extent, Length, Numbers, Ragged, bound_of, size_of
+from funcgrad.frontend.ragged import Extent, Length, Numbers, Ragged, bound_of, padded_of, size_of
 from funcgrad.frontend.symbols import (
     InputOrigin,
     build_in_numbers,
@@ -39,7 +39,22 @@ def get_item(view: View, index: Value) -> Value:
     part = view.through(_located(view.map, items, covers=view.ndim > 1))
     if any(map(_is_array, items)):
         return as_value(part.read(), view.is_row_major and _is_array(items[0]))
-    return part if part.ndim or any(item is ... for item in items) else as_value(part.read())
+    return part if part.ndim or any(item is ... for item in items) else _element(part)
+
+
+def _element(view: View) -> Value:
+    """What is read from known integers has bounds. From `np.arange` it is as good as a counter."""
+    table = view.memory.contents
+    if not isinstance(table, np.ndarray) or table.dtype != INT64 or view.map.is_known:
+        return as_value(view.read())
+    attempt().note_read(view.memory, "contents")
+    first, steps = int(table.flat[0]), np.diff(table.ravel())
+    low, high = int(table.min()), int(table.max())
+    if steps.size and (steps == steps[0]).all() and high - low < 2**31:
+        counted = plus(first, times(view.map.flat(view.map.start), int(steps[0])))
+        return as_value(with_weak_type(integers.traced_integer(counted), False))
+    note_bounds(element := padded_of(view.read()), low, high)
+    return as_value(element)
 
 
 def set_item(view: View, index: Value, value: Value, operation: str = "set") -> None:

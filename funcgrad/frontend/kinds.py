@@ -21,7 +21,9 @@ DICTIONARIES = (dict, collections.OrderedDict, collections.defaultdict, collecti
 CONTAINERS = (list, set, collections.deque, *DICTIONARIES)
 _NEUTRAL_BASES = (object, abc.ABC, typing.Generic, types.SimpleNamespace)
 _SCIENTIFIC_PACKAGES = ("numpy", "scipy")
-_PRELUDES = ("funcgrad.frontend.prelude", "funcgrad.frontend.array_prelude")
+_PRELUDES = tuple(
+    f"funcgrad.frontend.{kind}prelude" for kind in ("", "algebra_", "arranging_", "array_")
+)
 _CONSTANT_TYPES = (type, types.ModuleType, types.FunctionType, np.ufunc, np.dtype, enum.Enum)
 
 

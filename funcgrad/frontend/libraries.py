@@ -16,7 +16,16 @@ from funcgrad.common.namesakes import THROUGH_CALLBACK, namesake_of
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ConcretizationTypeError, UnsupportedCodeError
 from funcgrad.core.types import BOOL, SUPPORTED_DTYPES
-from funcgrad.frontend import array_prelude, creation, indexing, kinds, ragged, rearranging
+from funcgrad.frontend import (
+    algebra_prelude,
+    arranging_prelude,
+    array_prelude,
+    creation,
+    indexing,
+    kinds,
+    ragged,
+    rearranging,
+)
 from funcgrad.frontend.attempt import Value, attempt, refuse
 from funcgrad.frontend.forms import rows_in
 from funcgrad.frontend.iteration import of_native_iterator
@@ -35,30 +44,53 @@ from funcgrad.frontend.operands import (
     python_integer,
 )
 from funcgrad.frontend.ragged import Ragged
-from funcgrad.frontend.ragged_functions import RAGGED_FUNCTIONS, outer
+from funcgrad.frontend.ragged_functions import RAGGED_FUNCTIONS, accumulate, outer
 from funcgrad.frontend.singular import checked_like_lapack
-from funcgrad.frontend.symbols import LoopOrigin, ask_for, is_from_data, note_bounds, origins_of
+from funcgrad.frontend.symbols import (
+    LoopOrigin,
+    Origins,
+    ask_for,
+    is_from_data,
+    note_bounds,
+    origins_of,
+)
 from funcgrad.frontend.views import View, as_value
 
 Function = Callable[..., Value]
 
 
-def _from_prelude(names: str, suffix: str = "") -> dict[object, Function]:
-    return {getattr(np, name): getattr(array_prelude, name + suffix) for name in names.split()}
+def _from_prelude(
+    names: str, prelude: types.ModuleType = array_prelude, suffix: str = ""
+) -> dict[object, Function]:
+    return {getattr(np, name): getattr(prelude, name + suffix) for name in names.split()}
 
 
 _WRITERS = _from_prelude("copyto fill_diagonal place put put_along_axis putmask")
 # The shapes of their results depend on values.
-_FOR_TRACED = _from_prelude("argwhere extract eye flatnonzero identity unique")
+_FOR_TRACED = _from_prelude("argwhere extract eye flatnonzero identity")
+_FOR_TRACED |= _from_prelude("unique", arranging_prelude)
+# With known integers, which can be built in, their namesakes give results of known shapes.
+_FOR_DATA = _from_prelude("compress intersect1d setdiff1d union1d", arranging_prelude)
 _FOR_RAGGED = {np.linalg.norm: array_prelude.norm} | _from_prelude(
-    """allclose append array_equal average bincount column_stack count_nonzero diag diff dot einsum
+    """allclose append array_equal average bincount column_stack count_nonzero diag diff dot
     histogram hstack inner matmul mean median nanmax nanmean nanmin nansum outer percentile polyval
-    ptp quantile roll stack std take trace trapezoid tril triu var vdot vstack"""
+    ptp quantile roll stack std take trapezoid tril triu var vdot vstack"""
 )
+_FOR_RAGGED |= {np.einsum: algebra_prelude.einsum, np.trace: arranging_prelude.trace}
+# A window such as `x[i : i + 3]` is better served by their namesakes, which take it at full length.
+_FOR_ANY_LENGTH = _from_prelude(
+    "convolve corrcoef correlate cov cross interp polyfit tensordot", algebra_prelude
+) | _from_prelude(
+    """argpartition block delete digitize insert isin ix_ meshgrid pad partition repeat select
+    take_along_axis tile""",
+    arranging_prelude,
+)
+_SCIPY_FOR_ANY_LENGTH = ("logsumexp", "norm", "softmax", "solve", "solve_triangular")
 # Their integers would have to be known, and a loop that changes those would have to be unrolled.
 _FOR_COUNTERS = _from_prelude("linspace tri tril triu")
+_FOR_COUNTERS |= _from_prelude("pad repeat tile trace", arranging_prelude)
 _REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
-_FOR_ROWS = _from_prelude("column_stack concatenate hstack stack vstack", "_rows")
+_FOR_ROWS = _from_prelude("column_stack concatenate hstack stack vstack", suffix="_rows")
 _KEEPING_AXES: tuple[object, ...] = (
     np.transpose,
     np.swapaxes,
@@ -217,6 +249,8 @@ def _on_view(function: Value, view: View, /, *args: Value, **kwargs: Value) -> V
     if function in rearranging.VIEW_FUNCTIONS:
         if function is np.diag and view.ndim == 1:
             return NotImplemented
+        if function in (np.diag, np.diagonal) and _has_varying_diagonal(view, args, kwargs):
+            return rearranging.diagonal(view, *args)
         rest, options = opened((args, kwargs))
         keeps_axes = function in _KEEPING_AXES
         return rearranging.rearranged(
@@ -233,6 +267,13 @@ def _on_view(function: Value, view: View, /, *args: Value, **kwargs: Value) -> V
     return python_integer(view.sizes[args[0]]) if function is np.size and args else NotImplemented
 
 
+def _has_varying_diagonal(view: View, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
+    if view.ndim != 2 or len(args) > 1 or kwargs:
+        return False
+    is_counted = any(isinstance(x, LoopOrigin) for x in origins_of(*args))
+    return is_counted or ragged.is_any_length(view.map.extents)
+
+
 def _ufunc_method(
     ufunc: np.ufunc, name: str, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value:
@@ -240,6 +281,9 @@ def _ufunc_method(
         return as_value(outer(ufunc, *opened(args)))
     if name == "reduce" and ufunc in _REDUCTIONS and len(args) == 1 and _are_ragged_arrays(args):
         return call_library(_REDUCTIONS[ufunc], *args, **{"axis": 0} | kwargs)
+    if name == "accumulate" and ufunc in _REDUCTIONS and _are_ragged_arrays(args[:1]):
+        is_plain = accepts(accumulate, (ufunc, *args), kwargs)
+        return as_value(accumulate(ufunc, *opened(args), **kwargs)) if is_plain else NotImplemented
     if name != "at":
         return NotImplemented
     if ufunc is np.subtract:
@@ -327,13 +371,39 @@ def _from_substitute(
     """The result of the function's version in the prelude, if these values call for that."""
     origins = origins_of(*(x for x in parts if isinstance(x, Array) and x.dtype.kind in "iu"))
     is_counting_data = function is np.bincount and is_from_data(origins)
-    tables = [_FOR_TRACED]
+    counts = _origins_of_counts(function, args, kwargs)
+    arrays = (x.padded if isinstance(x, Ragged) else x for x in parts)
+    tables = [_FOR_TRACED] + [_FOR_DATA] * is_from_data(origins_of(*arrays))
     tables += [_FOR_RAGGED] * (is_counting_data or any(isinstance(x, Ragged) for x in parts))
-    tables += [_FOR_COUNTERS] * any(isinstance(x, LoopOrigin) for x in origins)
+    tables += [_FOR_COUNTERS] * any(isinstance(x, LoopOrigin) for x in counts)
+    if any(map(ragged.has_any_length, parts)) or _picks_by_traced_mask(function, parts):
+        tables += [_FOR_DATA, _FOR_ANY_LENGTH, _from_scipy(function)]
     substitute = next((table[function] for table in tables if function in table), None)
     if substitute is None or not accepts(substitute, args, kwargs):
         return NotImplemented
     return attempt().call(substitute, *args, **kwargs)
+
+
+def _origins_of_counts(function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Origins:
+    """Those of the integers that say how long the result is, or which part of an array it takes."""
+    given = args if function in (np.linspace, np.tri) else args[1:]
+    numbers = (x for x in parts_in((given, kwargs)) if isinstance(x, Array))
+    return origins_of(*(x for x in numbers if x.dtype.kind in "iu"))
+
+
+def _picks_by_traced_mask(function: Value, parts: Sequence[Value]) -> bool:
+    is_picking = function in (np.delete, np.ix_)
+    return is_picking and any(isinstance(x, Array) and x.dtype == BOOL for x in parts)
+
+
+def _from_scipy(function: Value) -> dict[object, Function]:
+    """A table for this one function, since SciPy may not have been imported."""
+    is_known = str(getattr(function, "__module__", "")).startswith(
+        ("scipy.linalg", "scipy.special")
+    )
+    name = _name(function)
+    has_one = is_known and name in _SCIPY_FOR_ANY_LENGTH
+    return {function: getattr(algebra_prelude, name)} if has_one else {}
 
 
 @contextlib.contextmanager

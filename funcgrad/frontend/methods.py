@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from funcgrad.core.array import Array
+from funcgrad.core.array import Array, with_weak_type
 from funcgrad.frontend import (
     array_prelude,
     creation,
@@ -50,7 +50,10 @@ def _viewed_as(a: Value, dtype: Value = None) -> Value:
 
 
 def _conjugate(a: Value) -> Value:
-    return call_library(np.conjugate, a) if a.dtype.kind == "c" else a
+    if a.dtype.kind != "c":
+        return a
+    result = call_library(np.conjugate, a)
+    return with_weak_type(result, a.weak_type) if isinstance(a, Array) else result
 
 
 def _clip(a: Value, min: Value = None, max: Value = None, out: Value = None) -> Value:

@@ -12,7 +12,7 @@ from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.errors import MathError
 from funcgrad.core.subset import Subset
 from funcgrad.core.types import SUPPORTED_DTYPES, DType
-from funcgrad.frontend import integers, kinds, ragged
+from funcgrad.frontend import integers, kinds, ragged, unsigned
 from funcgrad.frontend.attempt import Proxy, Value, attempt, born, described, refuse
 from funcgrad.frontend.branches import for_each_option
 from funcgrad.frontend.forms import GroupForm, Rows, rows_in
@@ -148,6 +148,8 @@ def _known_scalar(x: Value, dtype: DType) -> Numbers:
 
 
 def _traced_scalar(x: Array, dtype: DType) -> Array:
+    if unsigned.is_unsigned(x) and (dtype.kind in "fc" or dtype == np.uint64):
+        x = unsigned.bits_of(x)
     if x.weak_type and x.dtype.kind == "c" and dtype.kind in "iuf":
         raise TypeError("A complex number cannot be stored in a real array.")
     if x.dtype.kind == "f" and dtype.kind in "iu":

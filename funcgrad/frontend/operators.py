@@ -12,6 +12,7 @@ from funcgrad import numpy as fnp
 from funcgrad.core.array import Array
 from funcgrad.core.types import BOOL
 from funcgrad.frontend import (
+    arranging_prelude,
     array_prelude,
     indexing,
     integers,
@@ -271,6 +272,10 @@ def _foreign_item(holder: Value, index: Value) -> Value:
     for part in parts_in(key):
         if isinstance(part, slice) and is_traced(ends := [part.start, part.stop, part.step]):
             insist_on([x for x in ends if isinstance(x, Array)], "This slice")
+    if (holder is np.r_ or holder is np.c_) and any(map(ragged.has_any_length, parts_in(key))):
+        joined = attempt().call(arranging_prelude.joined, index, holder is np.c_)
+        if joined is not NotImplemented:
+            return joined
     if is_traced(key) and (holder is np.r_ or holder is np.c_):
         return adopted((fnp.r_ if holder is np.r_ else fnp.c_)[lifted(key)])
     return call_library(holder.__getitem__, index)

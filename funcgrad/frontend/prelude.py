@@ -156,7 +156,8 @@ def bit_length(n):
 
 
 def bit_count(n):
-    return int(np.bitwise_count(n))
+    n = int(n) if isinstance(n, bool) else n
+    return int(np.bitwise_count(np.uint64(abs(n)) if isinstance(n, int) else n))
 
 
 def is_integer(x):
@@ -297,3 +298,59 @@ def extreme(beats, items, key=None, **options):
         if beats(score, record):
             best, record = item, score
     return best
+
+
+def bisect_left(a, x, lo=0, hi=None, *, key=None):
+    return _first_that_fails(lambda item: item < x, a, lo, hi, key)
+
+
+def bisect_right(a, x, lo=0, hi=None, *, key=None):
+    return _first_that_fails(lambda item: not x < item, a, lo, hi, key)
+
+
+def _first_that_fails(test, items, low, high, key):
+    high = len(items) if high is None else high
+    while low < high:
+        middle = (low + high) // 2
+        if test(items[middle] if key is None else key(items[middle])):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def heappush(heap, item):
+    heap.append(item)
+    _raise_in_heap(heap, len(heap) - 1, item, 0)
+
+
+def heappop(heap):
+    last = heap.pop()
+    if len(heap) == 0:
+        return last
+    least = heap[0]
+    _sink_in_heap(heap, 0, last)
+    return least
+
+
+def heapify(heap):
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink_in_heap(heap, top, heap[top])
+
+
+def _raise_in_heap(heap, hole, item, top):
+    while hole > top and item < heap[(hole - 1) // 2]:
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = item
+
+
+def _sink_in_heap(heap, top, item):
+    """The hole goes down to a leaf before the item rises, which leaves the list as Python does."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole] = heap[child]
+        hole = child
+    _raise_in_heap(heap, hole, item, top)

@@ -96,6 +96,15 @@ def extents_of(x: Numbers) -> tuple[Extent, ...]:
     return x.extents if isinstance(x, Ragged) else x.shape
 
 
+def is_any_length(extents: Sequence[Extent]) -> bool:
+    """Whether one varies, and not only where a slice runs over the end."""
+    return any(isinstance(x, Length) and not x.is_nominal for x in extents)
+
+
+def has_any_length(x: object) -> bool:
+    return isinstance(x, Ragged) and is_any_length(x.extents)
+
+
 def with_extents(padded: Array, extents: Sequence[Extent]) -> Array | Ragged:
     is_plain = all(isinstance(extent, int) for extent in extents)
     return padded if is_plain else Ragged(padded, tuple(extents))

@@ -88,6 +88,11 @@ def _running(name: str, operation: str) -> Callable[..., Value]:
     return run
 
 
+def accumulate(ufunc: np.ufunc, array: Ragged, axis: int = 0) -> Ragged:
+    values = _cleared(array, ufunc.__name__, array.dtype)
+    return Ragged(getattr(fnp, ufunc.__name__).accumulate(values, axis), array.extents)
+
+
 def _padded_at_the_top(x: Numbers) -> Array:
     """With padding that is sorted last."""
     return ragged.filled(x, np.nan if x.dtype.kind == "f" else identity("minimum", x.dtype))
@@ -192,6 +197,30 @@ def solve(a: Value, b: Value) -> Value:
     return ragged.with_extents(fnp.linalg.solve(padded, ragged.filled(given)), extents_of(given))
 
 
+def lstsq(a: Value, b: Value, rcond: Value = None) -> Value:
+    """Padding of zeros adds nothing to the residuals, and the shortest solution leaves it zero."""
+    matrix, given = (x if isinstance(x, Ragged) else numbers_of(x) for x in (a, b))
+    if matrix.ndim != 2 or given.ndim not in (1, 2):
+        return NotImplemented
+    matrix = ragged.compacted(matrix)
+    rows, columns = extents_of(matrix)
+    given = ragged.along(given, 0, rows)
+    height, width = ragged.size_of(rows), ragged.size_of(columns)
+    padded, right = ragged.filled(matrix), ragged.filled(given)
+    if rcond is None:
+        rcond = np.finfo(np.result_type(padded.dtype, right.dtype, 1.0)).eps
+        rcond = rcond * integers.greatest(height, width)
+    x, _, rank, values = fnp.linalg.lstsq(padded, right, rcond)
+    misses = fnp.atleast_1d(fnp.sum(abs(right - padded @ x) ** 2, 0))
+    count = fnp.where((rank == width) & (height > width), len(misses), 0)
+    return (
+        ragged.with_extents(x, (columns, *extents_of(given)[1:])),
+        ragged.first_rows(misses, count),
+        rank,
+        ragged.first_rows(values, integers.least(height, width)),
+    )
+
+
 def _on_each_element(name: str, operands: int) -> Callable[..., Value]:
     def apply(*args: Value, **kwargs: Value) -> Value:
         def function(*values: Array) -> Array:
@@ -222,6 +251,7 @@ RAGGED_FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.searchsorted: searchsorted,
     np.matmul: matmul,
     np.linalg.solve: solve,
+    np.linalg.lstsq: lstsq,
     **{getattr(np.linalg, x): _of_square(x) for x in ("cholesky", "det", "inv", "qr", "slogdet")},
     np.concatenate: concatenate,
     **{getattr(np, name): _on_each_element(name, count) for name, count in _ELEMENTWISE.items()},

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib import stride_tricks
 
 from funcgrad import primitives as ops
+from funcgrad.core.array import Array
 from funcgrad.core.constants import address_of
 from funcgrad.core.types import NDArray, Shape
 from funcgrad.frontend import integers, ragged
@@ -17,6 +18,7 @@ from funcgrad.frontend.attempt import Value, born, refuse
 from funcgrad.frontend.integers import Integer, plus, times
 from funcgrad.frontend.operands import integer_of, mapped, opened
 from funcgrad.frontend.ragged import Extent, Length, Numbers
+from funcgrad.frontend.symbols import is_from_data, origins_of
 from funcgrad.frontend.views import IndexMap, View, ViewAxis
 
 _NAMES = """array_split atleast_1d atleast_2d atleast_3d broadcast_to diag diagonal dsplit
@@ -119,6 +121,8 @@ def reshaped(view: View, shape: Value, order: str = "C", copy: bool | None = Non
     if view.is_ragged and len(sizes) == 1 and integers.is_number(sizes[0], -1) and view.ndim > 1:
         return view.perhaps_copied(ragged.flattened(view.read()))
     if not view.is_ragged or not _only_adds_axes(view, sizes):
+        if view.is_ragged and (result := _with_varying_length(view, sizes)) is not None:
+            return result
         view = with_static_shape(view) if view.is_ragged else view
         sizes = list(np.broadcast_to(False, view.map.shape).reshape(list(map(int, sizes))).shape)
     if _only_adds_axes(view, sizes):
@@ -127,6 +131,31 @@ def reshaped(view: View, shape: Value, order: str = "C", copy: bool | None = Non
         axes = tuple(unit if integers.is_number(size, 1) else next(long) for size in sizes)
         return view.through(IndexMap(view.map.frame, view.map.start, axes))
     return _reshaped(view, tuple(map(int, sizes)))
+
+
+def _with_varying_length(view: View, sizes: Sequence[Integer]) -> View | None:
+    """A reshape that leaves alone a first axis of varying length, or that fixes a mask's count."""
+    (rows, *others), known = view.map.extents, [x for x in sizes[1:] if isinstance(x, int)]
+    if not sizes or not isinstance(rows, Length) or len(known) < len(sizes) - 1:
+        return None
+    if any(isinstance(x, Length) for x in others) or not (row := math.prod(view.map.shape[1:])):
+        return None
+    keeps_rows = integers.is_number(sizes[0], -1) and math.prod(known) == row
+    if keeps_rows or (isinstance(sizes[0], Array) and integers.gap(sizes[0], rows.size) == (0, 0)):
+        shape = rows.bound, *np.broadcast_to(False, row).reshape(known).shape
+        return _with_rows(_reshaped(_with_rows(view, rows.bound), shape), rows)
+    is_fixed = isinstance(sizes[0], int) and min(sizes[0], *known, 0) == 0
+    if not is_fixed or rows.is_nominal or not is_from_data(origins_of(rows.size)):
+        return None
+    shape = int(sizes[0]), *known
+    elements = ragged.along(ragged.flattened(view.read()), 0, math.prod(shape))
+    return view.perhaps_copied(_with_shape(elements, shape))
+
+
+def _with_rows(view: View, rows: Extent) -> View:
+    first, *others = view.map.axes
+    axes = first._replace(extent=rows), *others
+    return view.through(IndexMap(view.map.frame, view.map.start, axes))
 
 
 def sizes_of(shape: Value) -> list[Integer]:
@@ -200,6 +229,17 @@ def strided(
 
 def transposed(view: View) -> View:
     return view.through(IndexMap(view.map.frame, view.map.start, view.map.axes[::-1]))
+
+
+def diagonal(view: View, offset: Value = 0) -> View:
+    """Of a matrix, for an offset or for lengths that are found at run time."""
+    (height, width), shift = view.sizes, integer_of(offset)
+    row, column = integers.greatest(integers.minus(0, shift), 0), integers.greatest(shift, 0)
+    room = integers.least(integers.minus(height, row), integers.minus(width, column))
+    extent = ragged.extent_of(integers.greatest(room, 0), min(view.map.shape))
+    start = tuple(map(plus, view.map.start, _in_frame(view.map, [row, column])))
+    axis = ViewAxis(extent, _in_frame(view.map, [1, 1]))
+    return View(view.memory, IndexMap(view.map.frame, start, (axis,)), view.part, False)
 
 
 def is_contiguous(view: View) -> bool | None:

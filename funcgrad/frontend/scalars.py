@@ -14,9 +14,9 @@ import numpy as np
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, with_weak_type
-from funcgrad.core.errors import IntegerOverflowError, MathError
+from funcgrad.core.errors import MathError
 from funcgrad.core.types import BOOL, COMPLEX128, FLOAT64, INT64, DType
-from funcgrad.frontend import integers
+from funcgrad.frontend import unsigned
 from funcgrad.frontend.attempt import Value, refuse
 from funcgrad.frontend.integers import guarded
 from funcgrad.frontend.operands import integer_of, lifted, opened
@@ -35,10 +35,12 @@ def operate(operation: Operator, *operands: Value) -> Value:
     """An operator on scalars, of which some are traced."""
     if operation is operator.pow:
         prefer_known_power(operands[1])
+    if operation is operator.truediv or any(map(_is_inexact, operands)):
+        operands = tuple(map(unsigned.as_float, operands))
     if not all(map(ops.is_weak, operands)):
         return as_value(operation(*lifted(operands)))
     if len(operands) == 1:
-        return as_value(operation(*operands))
+        return _unary(operation, *operands)
     x, y = operands
     if all(map(_is_integer, operands)) and (result := _on_integers(operation, x, y)) is not None:
         return as_value(result)
@@ -53,6 +55,18 @@ def operate(operation: Operator, *operands: Value) -> Value:
     return as_value(result)
 
 
+def _unary(operation: Operator, x: Array) -> Value:
+    x = to_int(x) if x.dtype == BOOL else x
+    if operation in (operator.neg, operator.invert) and hasattr(x, "wrapping"):
+        return operate(operator.sub, 0 if operation is operator.neg else -1, x)
+    is_unchanged = operation in (operator.abs, operator.pos) and unsigned.is_unsigned(x)
+    return x if is_unchanged else as_value(operation(x))
+
+
+def _is_inexact(x: Value) -> bool:
+    return isinstance(x, float | complex) or (hasattr(x, "dtype") and x.dtype.kind in "fc")
+
+
 def prefer_known_power(exponent: Value) -> None:
     """A known whole power is a few products."""
     if _is_integer(exponent):
@@ -63,32 +77,27 @@ def _is_integer(x: Value) -> bool:
     return type(x) is int or (isinstance(x, Array) and x.dtype.kind in "iu")
 
 
-def _on_integers(operation: Operator, x: Value, y: Value) -> Array | None:
+def _on_integers(operation: Operator, x: Value, y: Value) -> Value | None:
     """Hashes and generators outgrow 64 bits for a moment, and then keep only the last few."""
-    if operation is operator.lshift and type(y) is int and 0 <= y < 63:
+    if operation is operator.lshift and type(y) is int and 0 <= y < 64:
         operation, y = operator.mul, 1 << y
     if operation is operator.mod and type(y) is int and y > 0 and not y & y - 1:
         operation, y = operator.and_, y - 1
+    is_unsigned = unsigned.is_unsigned(x) or unsigned.is_unsigned(y)
+    if is_unsigned and (result := unsigned.operate(operation, x, y)) is not None:
+        return result
     if operation not in _MODULAR:
         return None
-    wrapped = with_weak_type(operation(_wrapping(x), _wrapping(y)), False)
+    wrapped = with_weak_type(operation(unsigned.last_bits(x), unsigned.last_bits(y)), False)
     if operation is operator.and_ and any(type(z) is int and 0 <= z <= LARGEST for z in (x, y)):
         return with_weak_type(wrapped, True)
     if any(type(z) is int and not SMALLEST <= z <= LARGEST for z in (x, y)):
-        raise IntegerOverflowError(
-            "This constant does not fit in a signed 64-bit integer.",
-            fix="Compute with np.uint64 values, which wrap around.",
-        )
-    result = operation(x, y)
+        result = with_weak_type(unsigned.only_if(False, wrapped), True)
+    else:
+        result = operation(x, y)
     if isinstance(result, Symbol) and not hasattr(result, "wrapping"):
         result.wrapping = wrapped
     return result
-
-
-def _wrapping(x: Value) -> Array:
-    if isinstance(x, Array):
-        return x.wrapping if hasattr(x, "wrapping") else with_weak_type(x, False)
-    return integers.traced_integer((x - SMALLEST) % 2**64 + SMALLEST)
 
 
 def _checked_like_math(result: Array, what: str, fix: str, *operands: Value) -> Array:
@@ -113,6 +122,7 @@ def scalar_of(value: Value) -> Value:
 def _as_python(x: Value, dtype: DType) -> Array:
     if dtype.kind != "c" and np.iscomplexobj(x):
         raise TypeError("A real number is needed here, and not a complex one.")
+    x = unsigned.as_float(x) if dtype.kind in "fc" else x
     return with_weak_type(ops.as_dtype(lifted(x), dtype), True)
 
 
@@ -122,8 +132,7 @@ def to_int(x: Array) -> Array:
         what = "NaN, an infinity or a number beyond 64 bits cannot become an integer."
         x = guarded(x, abs(x) < 2.0**63, MathError, what)
     elif x.dtype == np.uint64:
-        what = "This number does not fit in a signed 64-bit integer."
-        x = guarded(x, x <= LARGEST, IntegerOverflowError, what)
+        return unsigned.from_bits(x)
     return with_weak_type(ops.convert(with_weak_type(x, False), INT64), True)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, scalar
 from funcgrad.core.errors import UnsupportedCodeError
+from funcgrad.core.source import user_source
 from funcgrad.core.staging import StagedTracer, StagingTrace
 from funcgrad.core.trace import EVALUATION, Params, Primitive
 from funcgrad.core.types import BOOL, INT64, ArrayType
@@ -44,13 +45,15 @@ _DATA: Origins = frozenset([InputOrigin(None, "data")])
 
 
 class Symbol(StagedTracer):
-    __slots__ = ("element", "origins", "wrapping")
+    __slots__ = ("element", "origins", "unsigned_bits", "wrapping")
 
     # For a boolean or int64 scalar, a formula with bounds.
     element: Expr | None
     origins: Origins
     # For a Python int, the same value modulo 2**64, with no check for overflow.
     wrapping: Array
+    # For a Python int that may need all 64 bits, the same value as a uint64.
+    unsigned_bits: Array
 
     def _needed(self, *_: object) -> NoReturn:
         insist_on(self, "A size, or another value that must be known while compiling,")
@@ -97,6 +100,8 @@ class SymbolTrace(StagingTrace):
     ) -> list[Array]:
         attempt().equations += 1
         origins = origins_of(*operands)
+        if _is_overflow_check(primitive, params) and all(map(_is_number_or_loop, origins)):
+            attempt().overflows[user_source()] |= origins
         return [self._symbol(x, origins) for x in super().record(primitive, operands, params)]
 
     def process(
@@ -125,6 +130,14 @@ class SymbolTrace(StagingTrace):
         if element.op == "constant":
             return [scalar(element.data, element.dtype)]
         return [self.describe(self.record(primitive, operands, params)[0], element)]
+
+
+def _is_overflow_check(primitive: Primitive, params: Params) -> bool:
+    return primitive is _CHECKED and params["error"] == "IntegerOverflowError"
+
+
+def _is_number_or_loop(origin: InputOrigin | LoopOrigin) -> bool:
+    return isinstance(origin, LoopOrigin) or origin.kind == "number"
 
 
 def _key_of(primitive: Primitive, operands: Sequence[Array], params: Params) -> Hashable | None:
@@ -157,7 +170,7 @@ def _formula(primitive: Primitive, operands: Sequence[Array], params: Params) ->
     elements = list(map(element_of, operands))
     if primitive is _CHECKED:
         # Any other check must not be bypassed by a formula that leads back to its operand.
-        is_overflow = params["error"] == "IntegerOverflowError" and elements[0].op != "constant"
+        is_overflow = _is_overflow_check(primitive, params) and elements[0].op != "constant"
         return elements[0] if is_overflow else None
     if primitive in (ops.floor_divide, ops.remainder) and elements[1].low > 0:
         x, y = elements

@@ -13,7 +13,7 @@ from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, with_weak_type
 from funcgrad.core.types import NDArray
-from funcgrad.frontend import integers, kinds, ragged
+from funcgrad.frontend import integers, kinds, ragged, unsigned
 from funcgrad.frontend.attempt import Proxy, Value, attempt, described, refuse
 from funcgrad.frontend.forms import GroupForm, NumberForm, Rows, ValueForm, rows_in
 from funcgrad.frontend.kinds import Either
@@ -101,7 +101,7 @@ class Template:
         return once
 
     def scalar(self, x: Array) -> Recipe:
-        number = self.leaf(x)
+        number = self.leaf(unsigned.bits_of(x) if unsigned.is_unsigned(x) else x)
         return (lambda run: number(run).item()) if x.weak_type else lambda run: number(run)[()]
 
     def new(self, value: Value) -> Recipe:

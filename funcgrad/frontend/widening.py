@@ -14,6 +14,7 @@ from funcgrad.frontend import kinds
 from funcgrad.frontend.attempt import OUTSIDE, Value, attempt, described, refuse
 from funcgrad.frontend.forms import (
     INTEGER,
+    UNSIGNED,
     ArrayForm,
     FixedForm,
     GroupForm,
@@ -32,8 +33,9 @@ from funcgrad.frontend.forms import (
 )
 from funcgrad.frontend.kinds import Either
 from funcgrad.frontend.slots import UNUSED, own_names
+from funcgrad.frontend.unsigned import ALL_BITS
 from funcgrad.frontend.views import View
-from funcgrad.loopir.expression import LARGEST, SMALLEST
+from funcgrad.loopir.expression import SMALLEST
 
 # How far into an older object its form is worked out, in case it meets a new one.
 _DEEPEST_OLD, _DEEPEST = 3, 12
@@ -71,7 +73,7 @@ def form_of(value: Value, start: int, depth: int = 0) -> ValueForm:
     if isinstance(value, View):
         return _form_of_array(value, start)
     if kinds.is_scalar(value):
-        fits = type(value) is not int or SMALLEST <= value <= LARGEST
+        fits = type(value) is not int or SMALLEST <= value <= ALL_BITS
         number = NumberForm.of(value) if fits else None
         return number if number and isinstance(value, Array) else FixedForm(value, number)
     if kinds.is_constant(value):
@@ -170,6 +172,9 @@ def _adapts(form: ValueForm, own: NumberForm, other: NumberForm) -> bool:
     """Whether a scalar can be held as the other type, and then behave as it would have."""
     if own == other:
         return True
+    if other == UNSIGNED:
+        is_negative = isinstance(form, FixedForm) and own.dtype == np.int64 and form.value < 0
+        return own == NumberForm.of(0) and not is_negative
     kinds_in_order = own.dtype.kind + other.dtype.kind
     if not own.is_weak or kinds_in_order not in ("ii", "if", "ic", "ff", "fc", "cc"):
         return False

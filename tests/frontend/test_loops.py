@@ -4,6 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.special
 
 import funcgrad as fg
 from funcgrad.errors import ShapeError
@@ -84,7 +86,64 @@ def arrangements(x, a, labels, i):
     )
 
 
-@pytest.mark.parametrize("function", [statistics, counts, products, arrangements])
+def fits(x, a, labels, i):
+    return (
+        *np.linalg.lstsq(a[: i + 1, :3], x[: i + 1]),
+        np.polyfit(x[: i + 2], a[0, : i + 2], 1),
+        scipy.linalg.solve_triangular(a[:i, :i], x[:i], lower=True),
+        scipy.linalg.norm(a[:i, :3], 1) + np.linalg.norm(x[:i], 3),
+        np.corrcoef(a[: i + 2, :2], rowvar=False) + np.cov(x[: i + 1], a[0, : i + 1]),
+        scipy.special.logsumexp(a[:i], 0) + scipy.special.softmax(a[:i], 0)[0],
+        np.interp([-1, 1.5, 99], np.cumsum(x)[:i], x[:i]),
+    )
+
+
+def contractions(x, a, labels, i):
+    waves = np.exp(1j * x)
+    return (
+        np.einsum("i,ij,jk", x[:i], a[:i, :i], a[:i, :2]),
+        np.tensordot(a[:i].reshape(i, 2, -1), a[0].reshape(2, 4)),
+        np.cross(a[:i, :3], x[:3]),
+        np.convolve(x[:4], x[:i], "same"),
+        np.convolve(labels[:i], labels[:3], "valid"),
+        np.correlate(waves[:i], waves[2:6], "same").imag,
+        np.maximum.accumulate(a[:i], 1),
+    )
+
+
+def selections(x, a, labels, i):
+    levels = (x * 4).astype(int)
+    return (
+        *np.unique(levels[:i], True, True, True),
+        np.setdiff1d(labels, levels[:i]),
+        np.union1d(levels, np.intersect1d(labels[i:], levels)),
+        np.delete(a, np.where(x > 0.1 * i)[0], 1),
+        np.compress(x > 0.1 * i, labels),
+        a[np.ix_(x > 0.1 * i, labels[:i])],
+        np.take_along_axis(a[:i], np.argpartition(a[:i], 0)[:, :1], 1),
+        np.select([x[:i] > 0.6, x[:i] > 0.2], [x[:i], 1], -1),
+        np.digitize(x[:i], [0.9, 0.5, 0.2]),
+        a[a != a.max(1, keepdims=True)].reshape(8, 7),
+    )
+
+
+def repetitions(x, a, labels, i):
+    return (
+        np.r_[0, np.insert(x[:i], -1, [2, 3]), np.repeat(x[0], i)],
+        np.c_[x[:i], np.tile(a[:i, :2], 2)],
+        np.pad(a[:i, :2], ((1, 0), (2, i)), constant_values=3),
+        np.block([[a[:i, :i], x[:i, None]], [x[:i], 1]]),
+        *np.meshgrid(x[:i], labels[:3]),
+        np.diag(x[:i], -1),
+        np.diagonal(a[:i], 1),
+        np.trace(a, i - 3),
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [statistics, counts, products, arrangements, fits, contractions, selections, repetitions],
+)
 def test_numpys_functions_take_lengths_found_at_run_time(function):
     check(at_each_step(function), X, A, LABELS)
 
@@ -92,6 +151,41 @@ def test_numpys_functions_take_lengths_found_at_run_time(function):
 def test_the_padding_of_a_solve_stays_out_of_its_gradient():
     solves = at_each_step(lambda x, a, labels, i: [np.linalg.solve(a[:i, :i], x[:i])])
     check_gradient(solves, X, A, LABELS, position=1)
+
+
+def test_the_padding_of_a_fit_stays_out_of_its_gradient():
+    fit = at_each_step(lambda x, a, labels, i: np.linalg.lstsq(a[: i + 1, :i], x[: i + 1])[:2])
+    check_gradient(fit, X, A, LABELS, position=1)
+
+
+def test_a_write_to_reshaped_rows_reaches_the_array():
+    def marked(a):
+        for i in range(1, 7):
+            diagonal = np.diag(a[:i])
+            a[:i].reshape(-1, 2, 4)[:, 0, i % 4] += 1
+            a[-1, -1] += diagonal.sum()
+
+    check(marked, A)
+
+
+@pytest.mark.parametrize("levels", [np.arange(7, 0, -1), np.array([7, 6, 4, 3, 1])])
+def test_a_loop_over_known_integers_may_take_them_as_lengths(levels):
+    steps = tuple(levels.tolist())
+
+    def tree(x):
+        for i in np.array(steps):
+            x = np.maximum(0.6 * x[1 : i + 1] + 0.5 * x[:i], 0.8 - 0.9 ** np.arange(i, 0, -1))
+        return x[0]
+
+    check(tree, X)
+
+
+def test_a_list_of_chosen_rows_makes_one_array():
+    def centres(a):
+        return np.array([a[a[:, k] > 2].mean(0) if a[k, 0] > 0.5 else a[k] for k in range(8)])
+
+    check(centres, A)
+    assert fg.make_program(fg.imperative(centres))(A).size < 1000
 
 
 def test_a_count_beyond_minlength_is_not_dropped():

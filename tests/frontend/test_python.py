@@ -52,6 +52,7 @@ def writers(x, picks):
     z.imag[0] = 3
     square = np.outer(x[:3], x[3:6])
     np.fill_diagonal(square, 0)
+    np.fill_diagonal(square[::-1], x[:2])
     x[x < 0] = np.arange(24.0)[x < 0]
     return z, square
 
