@@ -16,6 +16,7 @@ from funcgrad.core.errors import (
     ImmutableArrayError,
     ShapeError,
 )
+from funcgrad.core.mesh import NamedSharding
 from funcgrad.core.types import Axes, Shape
 
 
@@ -66,7 +67,7 @@ def reject_out(out: Any) -> None:
 
 
 def check_device(device: Any) -> None:
-    if device is not None and as_device(device) != CPU:
+    if isinstance(device, NamedSharding) or (device is not None and as_device(device) != CPU):
         raise ArgumentError(
             f"This function cannot make its result on {device}.",
             fix="Pass its result to fg.device_put(x, device).",

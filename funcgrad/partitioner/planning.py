@@ -13,6 +13,7 @@ from funcgrad.core.errors import DeviceError
 from funcgrad.core.mesh import Mesh, NamedSharding, Open, PartitionSpec, Splits
 from funcgrad.core.program import Equation, Literal, Program
 from funcgrad.core.staging import stage_with_note
+from funcgrad.core.trace import COMPILER_ONLY
 from funcgrad.core.types import ArrayType
 from funcgrad.partitioner.control import BranchNode, LoopNode
 from funcgrad.partitioner.graph import GatherWarner, GraphNode, Quantity, Recipe, ShardGraph, Traits
@@ -147,6 +148,9 @@ def _expansion(equation: Equation) -> Program | None:
 
 
 def _reason(equation: Equation, type: ArrayType) -> str:
-    why = equation.primitive.lacks.get("partition", "")
-    name = equation.primitive.library_routine(equation.params) or equation.primitive
-    return f"{why} {name} cannot work on a {type} that is split in this way.".lstrip()
+    primitive, failure = equation.primitive, f"cannot work on a {type} that is split in this way."
+    if primitive.lacks is COMPILER_ONLY:
+        return f"This operation {failure}"
+    if why := primitive.lacks.get("partition"):
+        return f"{why} It {failure}"
+    return f"{primitive.library_routine(equation.params) or primitive} {failure}"

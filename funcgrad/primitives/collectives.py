@@ -111,7 +111,7 @@ def named_axis(name: Hashable) -> BatchAxis:
 
 def _unbound(name: Hashable) -> UnboundAxisError:
     return UnboundAxisError(
-        f"No enclosing vmap or pmap has the axis name {name!r}.",
+        f"No enclosing vmap, pmap or shard_map has the axis name {name!r}.",
         fix=f"Call this function through vmap(f, axis_name={name!r}), or pmap likewise.",
     )
 

@@ -65,6 +65,7 @@ def _handle(function: HostFunction, operands: Sequence[Array], types: Sequence[A
 
 
 _PYTHON_CODE = lacking("export", "sparsity", why="It calls Python code, which is not traced.")
+_COMPILED_CALL = {**COMPILER_ONLY, "partition": "A callback or a print is given whole arrays."}
 
 
 def _effects_of(params: Params) -> frozenset[Hashable]:
@@ -124,7 +125,7 @@ class _PureCallback(Primitive):
 class _CallHandle(Primitive):
     multiple_results = True
     fallible = True
-    lacks = COMPILER_ONLY
+    lacks = _COMPILED_CALL
 
     def infer(self, *operands: ArrayType, types: Sequence[ArrayType], **params: Any) -> Any:
         return types
@@ -171,7 +172,7 @@ class _Observe(_Observation):
 
 
 class _ObserveHandle(_Observation):
-    lacks = COMPILER_ONLY
+    lacks = _COMPILED_CALL
 
     def evaluate(self, wanted: NDArray, handle: NDArray, *values: NDArray) -> Any:
         return function_of(handle)(*values) if wanted else []

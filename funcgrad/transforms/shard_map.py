@@ -16,7 +16,7 @@ from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ArgumentError, ShapeError
-from funcgrad.core.mesh import Mesh, NamedSharding, Names, Open, PartitionSpec
+from funcgrad.core.mesh import Mesh, NamedSharding, Names, Open, PartitionSpec, entered_mesh
 from funcgrad.core.staging import FlatFunction
 from funcgrad.core.tree import PyTree, PyTreeDef
 from funcgrad.core.types import Shape
@@ -40,7 +40,13 @@ class _OnEachShard:
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.function, updated=())
 
-    def __call__(self, /, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            raise ArgumentError(
+                f"A function under shard_map was given {', '.join(kwargs)} by name.",
+                why="in_specs has an entry for each position.",
+                fix="Pass arrays by position, and bind other values with functools.partial.",
+            )
         return trace_repeated(self.function, lambda: self._mapped(args), "shard_map")
 
     def _mapped(self, args: tuple[Any, ...]) -> Any:
@@ -108,6 +114,11 @@ class _OnEachShard:
 
     def _joined(self, blocks: Array, spec: PartitionSpec) -> Array:
         block = blocks.shape[len(spec.names) :]
+        if spec.names and not block:
+            raise ShapeError(
+                f"shard_map cannot join results that have no axes by {spec}.",
+                fix="Return x[None] for an element from each shard, or join them with lax.psum.",
+            )
         splits: Any = spec.splits(block)
         order, used = self._order(splits)
         shape = tuple(map(math.prod, zip(block, map(self.mesh.count_along, splits), strict=True)))
@@ -151,6 +162,7 @@ def shard_map(
     f : callable
         Without it, the result is a decorator.
     mesh : sharding.Mesh
+        By default, that of an enclosing `with mesh:` block.
     in_specs, out_specs : pytree of PartitionSpec
         How each argument is cut into blocks, and how the blocks of each result are joined. An entry
         may stand for a whole container. Along a mesh axis that a spec leaves out, all shards have
@@ -179,6 +191,7 @@ def shard_map(
     >>> total(fg.numpy.arange(4)).tolist()
     [2, 4]
     """
+    mesh = entered_mesh() if mesh is None else mesh
     if not isinstance(mesh, Mesh) or out_specs is None:
         raise ArgumentError(
             "shard_map needs a mesh and out_specs.",

@@ -184,6 +184,7 @@ MISTAKES = {
     "is not a sharding": lambda: lax.with_sharding_constraint(X, "x"),
     "the callback returned": lambda: fg.make_array_from_callback((7, 4), ROWS, lambda _: X),
     "does not match the structure": lambda: fg.jit(fnp.add, in_shardings=(ROWS,))(X, X),
+    "Pass its result to fg.device_put": lambda: fnp.arange(6, device=ROWS),
     "different meshes": on_another_mesh,
     "its mesh is on cpu": lambda: fg.jit(fnp.sin, backend="gpu")(fg.device_put(X, ROWS)),
 }

@@ -411,6 +411,22 @@ def test_mistakes_with_shard_map_are_explained(words, specs):
         fg.shard_map(fnp.sin, GRID, *specs)(X)
 
 
+def test_shard_map_takes_the_entered_mesh_and_explains_its_calls():
+    with LINE:
+        totals = fg.shard_map(lambda x: x.sum()[None], in_specs=P("x"), out_specs=P("x"))
+    assert totals(np.arange(8)).tolist() == [1, 5, 9, 13]
+    with pytest.raises(errors.ArgumentError, match="given x by name"):
+        totals(x=np.arange(8))
+    with pytest.raises(errors.ShapeError, match=r"Return x\[None\]"):
+        fg.shard_map(fnp.sum, LINE, P("x"), P("x"))(np.arange(8))
+
+
+def test_a_callback_says_why_it_gathers():
+    with pytest.warns(errors.GatherWarning, match="A callback or a print is given whole arrays"):
+        found = fg.jit(lambda u: fg.pure_callback(np.sin, u, u))(cases.split(X, LINE))
+    assert_matches(found, np.sin(X))
+
+
 @pytest.mark.slow
 def test_the_inversion_finds_the_lens():
     first, last = sharded_inversion.invert(fg.make_mesh((2,), ("x",)), side=32, iterations=40)
