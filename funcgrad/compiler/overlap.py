@@ -37,6 +37,8 @@ from funcgrad.loopir.statements import (
 
 # A smaller kernel takes less time than a message does.
 _FEWEST_ITERATIONS = 4096
+# Once more statements than this are behind a wait, a kernel that needs them ends the overlap.
+_MOST_PUT_OFF = 4
 
 
 def overlap_messages(block: Block) -> Block:
@@ -83,7 +85,8 @@ def _around(statement: Statement, waiting: Block) -> tuple[Block, Block] | None:
         for inner in _interiors(statement):
             if not _depends(first := _part(statement, inner), waiting):
                 return [first], _edges(statement, inner)
-    return None if statement.extents else ([], [statement])
+    # The kernel of a boundary's values often comes before the one that is worth cutting.
+    return None if statement.extents and len(waiting) > _MOST_PUT_OFF else ([], [statement])
 
 
 def _depends(statement: Statement, earlier: Block) -> bool:

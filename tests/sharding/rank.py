@@ -59,6 +59,7 @@ def features(folder):
     sums = fg.jit(lambda x: (x.sum(0), x.sum(1), fnp.roll(x, (5, 1), (0, 1)), x.T @ x))(blocks)
     assert_matches(sums, (X.sum(0), X.sum(1), np.roll(X, (5, 1), (0, 1)), X.T @ X))
     overlapped()
+    overlapped_with_a_boundary()
     overlapped_in_place()
     ring = [(i, (i + 1) % fg.process_count()) for i in range(fg.process_count())]
     passed = fg.shard_map(lambda x: lax.ppermute(x, "x", ring), line(), P(None, "x"), P(None, "x"))
@@ -81,6 +82,20 @@ def overlapped():
         listing = fg.jit(step).lower(u).as_text("loops")
         during = listing[listing.index("MPI_Isend") : listing.index("MPI_Waitall")]
         assert f"kernel i0 < {shape[0] // fg.process_count() - 3}" in during
+
+
+def overlapped_with_a_boundary():
+    """The boundary's column needs the halo, and is computed before the kernel that is cut."""
+
+    def step(u):
+        u = np.roll(u, 1, 0) + np.roll(u, -1, 0) * u - np.roll(u, 1, 1) + np.roll(u, -1, 1)
+        return u.at[:, 0].set(u[:, 1])
+
+    u = cases.split(x := sample((70 * fg.process_count(), 80)), line())
+    expected = np.roll(x, 1, 0) + np.roll(x, -1, 0) * x - np.roll(x, 1, 1) + np.roll(x, -1, 1)
+    assert_matches(fg.jit(step)(u), expected[:, [1, *range(1, 80)]], 0, 0)
+    listing = fg.jit(step).lower(u).as_text("loops")
+    assert "kernel i0 < 68" in listing[listing.index("MPI_Isend") : listing.index("MPI_Waitall")]
 
 
 def overlapped_in_place():
