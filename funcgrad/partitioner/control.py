@@ -85,7 +85,7 @@ class _ControlNode(GraphNode):
             self.equation, undivided(self.equation), self.operands, work, self.mesh
         )
         node.results = self.results
-        return node.steps({})
+        return node.steps(Demands())
 
     def _hint(self, result: Quantity, needed: Sequence[Spread]) -> Spread | None:
         """The home of a result that is free, by what later steps need of it."""

@@ -117,7 +117,7 @@ class OperationNode(GraphNode):
         if not works:
             return []
         if self._step is None or self.results[0].is_spun_out:
-            steps = list(map(self._step_for, clustered(works)))
+            steps = list[ShardStep](map(self._step_for, clustered(works)))
             return self._shared_out(steps, demands) or steps
         step = self._step_for(functools.reduce(Spread.__or__, works))
         return [step if self._is_near_home(step) else self._step]
