@@ -69,6 +69,24 @@ def test_vmap_inside_and_outside_a_gradient():
     assert_close(results(ours), results(theirs))
 
 
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
+def test_linearize_follows_each_tangent():
+    f = fg.to_torch(lambda x: fnp.sin(x) * x[0])
+    x = torch.tensor([2.0, 0.5], dtype=torch.float64)
+    _, slope = torch.func.linearize(lambda x: f(3 * x) + x, x)
+    for tangent in torch.eye(2, dtype=torch.float64):
+        want = 9 * x[0] * (3 * x).cos() * tangent + 3 * (3 * x).sin() * tangent[0] + tangent
+        torch.testing.assert_close(slope(tangent), want)
+
+
+def test_fake_tensors_are_refused():
+    with (
+        torch._subclasses.FakeTensorMode(),
+        pytest.raises(errors.ArgumentError, match="fake tensors"),
+    ):
+        fg.to_torch(fnp.sin)(torch.ones(2))
+
+
 def test_a_third_derivative():
     y = fg.to_torch(fnp.sin)(x := random())
     for _ in range(3):

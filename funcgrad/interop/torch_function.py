@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from funcgrad import primitives as ops
 from funcgrad.core import hooks, tree
@@ -56,6 +58,29 @@ def _run(program: Program, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return tuple(map(_as_tensor, call(program, *map(_as_array, tensors))))
 
 
+# A graph names its programs by their ids, and may run at any later time.
+_RECORDED: dict[int, Program] = {}
+
+
+@torch.library.custom_op("funcgrad::run", mutates_args=())
+def _run_recorded(program: int, tensors: list[Tensor]) -> list[Tensor]:
+    return list(_run(_RECORDED[program], tensors))
+
+
+def _run_visibly(program: Program, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """`torch.func.linearize` records only operators, and takes all other results for constants."""
+    if any(isinstance(tensor, FakeTensor) for tensor in tensors):
+        raise ArgumentError(
+            "A function made by to_torch was given fake tensors, as torch.export makes.",
+            fix="Keep it outside the exported model, and save it with funcgrad.export.",
+        )
+    recorder = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if recorder is None or recorder.get_proxy_mode() is None:
+        return _run(program, tensors)
+    _RECORDED[id(program)] = program
+    return tuple(_run_recorded(id(program), list(tensors)))
+
+
 @dataclasses.dataclass(frozen=True)
 class _CallPlan:
     """A call means what `program` means, and is differentiated and batched as that.
@@ -71,7 +96,7 @@ class _CallPlan:
 
 def _apply(program: Program, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     if not program.outputs:
-        return _run(program, tensors)
+        return _run_visibly(program, tensors)
     plan = _CallPlan(program, program)
     active = Subset(tensor.requires_grad for tensor in tensors)
     if torch.is_grad_enabled() and any(active):
@@ -84,7 +109,7 @@ class FuncgradFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(plan: _CallPlan, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return _run(plan.variant, tensors)
+        return _run_visibly(plan.variant, tensors)
 
     @staticmethod
     def setup_context(context: Any, operands: tuple[Any, ...], outputs: Sequence[Tensor]) -> None:
