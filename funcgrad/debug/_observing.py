@@ -44,7 +44,7 @@ class _Rehearsal(string.Formatter):
         return "", key
 
     def format_field(self, value: object, format_spec: str) -> str:
-        return ""
+        return "?"
 
     def check_unused_args(
         self, used_args: Any, args: Sequence[object], kwargs: Mapping[str, object]
@@ -53,12 +53,13 @@ class _Rehearsal(string.Formatter):
             raise ValueError(f"it has no place for the arguments {sorted(unused)}")
 
 
-def _check_format(text: str, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+def _check_format(text: str, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+    """Return the text with a question mark for each value."""
     fix = 'Write "x = {}", x or "x = {x}", x=x. An f-string is filled in too early, while tracing.'
     if not isinstance(text, str):
         raise ArgumentError(f"The format must be a string, not a {type(text).__name__}.", fix=fix)
     try:
-        _Rehearsal().vformat(text, args, kwargs)
+        return _Rehearsal().vformat(text, args, kwargs)
     except (LookupError, ValueError) as error:
         reason = error if isinstance(error, ValueError) else "an argument is missing"
         raise ArgumentError(f"The format {text!r} does not fit: {reason}.", fix=fix) from None
@@ -169,7 +170,7 @@ def check(condition: Any, message: str, /, *args: Any, **kwargs: Any) -> None:
     Traceback (most recent call last):
     funcgrad.core.errors.CheckError: x must not be negative, but is -1.0...
     """
-    _check_format(message, args, kwargs)
+    complaint = _check_format(message, args, kwargs) or "A check has failed."
     condition, source = boolean_condition(condition, "a check"), user_source()
 
     def complain(fails: np.bool_, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
@@ -177,4 +178,4 @@ def check(condition: Any, message: str, /, *args: Any, **kwargs: Any) -> None:
             raise CheckError(_Formatter().vformat(message, args, kwargs), source=source)
 
     fails = ~condition.all()
-    observe(fails, complain, (fails, args, kwargs), {}, numbers=False)
+    observe(fails, complain, (fails, args, kwargs), {}, numbers=False, complaint=complaint)

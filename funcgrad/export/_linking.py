@@ -42,6 +42,8 @@ def resolve_imports(code: StandaloneCode) -> Needs:
         elif library in ("special", "ufunc") and (name := _c_name(function)) in _definitions():
             code.redirect(symbol, functools.partial(_to_special, name, library == "special"))
             sources |= {_definitions()[name], RUNTIME / "special" / "gamma.c"}
+        elif library == "complaints":
+            code.redirect(symbol, lambda arguments: ("funcgrad_stay_silent", []))
         elif symbol in _definitions():
             sources.add(_definitions()[symbol])
         elif not code.take_in(symbol):

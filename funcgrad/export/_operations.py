@@ -25,6 +25,7 @@ from funcgrad.primitives import linalg
 from funcgrad.primitives.correlation import correlate_primitive
 from funcgrad.primitives.linalg.base import MatrixPrimitive
 from funcgrad.primitives.threefry import threefry as threefry_primitive
+from funcgrad.transforms.callbacks import observe
 
 Kind = TypeVar("Kind", bound=Primitive)
 Operation = Callable[..., Any]
@@ -138,6 +139,18 @@ def check(out: ArrayType, x: Array, valid: Array, *, error: str, what: str, fix:
     pieces = [piece.replace("{", "{{").replace("}", "}}") for piece in what.split("{}", 1)]
     require((what + fix).replace("\n", "").isprintable(), "its message is not printable")
     return ops.checked(x, valid, kind, "{}".join(pieces), fix)
+
+
+@operation
+def raise_(out: None, fails: Array, *, message: str) -> list[Array]:
+    require(fails.type == ArrayType((), BOOL), "its condition has the wrong type")
+    require(message and message.replace("\n", "").isprintable(), "its message is not printable")
+
+    def complain() -> None:
+        raise errors.CheckError(message)
+
+    observe(fails, complain, (), {}, complaint=message)
+    return []
 
 
 @operation

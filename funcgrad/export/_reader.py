@@ -70,8 +70,10 @@ def _step(step: Any, values: Sequence[Array], constants: Sequence[NDArray]) -> l
     bodies = [_program(body, constants) for body in _optional(step, "programs", list)]
     try:
         operands, types = _picked(values, field(step, "in", tuple)), read_types(step, "out")
-        require(types and bool(bodies) == (name in CONTROL), "its results or programs are amiss")
-        function, first = (CONTROL[name], bodies) if bodies else (OPERATIONS[name], types[0])
+        require(bool(bodies) == (name in CONTROL), "its programs are amiss")
+        require(types or name == "raise" or any(x.effects for x in bodies), "it has no results")
+        declared = types[0] if types else None
+        function, first = (CONTROL[name], bodies) if bodies else (OPERATIONS[name], declared)
         options = _checked_options(name, _optional(step, "options", dict))
         returned = _applied(function, first, operands, options)
         results = [returned] if isinstance(returned, Array) else list(returned)

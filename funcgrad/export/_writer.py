@@ -21,6 +21,7 @@ from funcgrad.core.types import ArrayType, NDArray
 from funcgrad.export._container import describe_types
 from funcgrad.export._control import differentiable
 from funcgrad.export._reader import options_of
+from funcgrad.transforms.effects import OBSERVATION
 from funcgrad.transforms.formulas import formula_of
 from funcgrad.transforms.forward import jvp_flat
 
@@ -32,6 +33,7 @@ class _WrittenStep(NamedTuple):
     outputs: Sequence[Var]
     # All the members of its description but the numbers of its inputs.
     members: Description
+    has_effects: bool
 
 
 class ProgramWriter:
@@ -74,7 +76,7 @@ def _needed(steps: Sequence[_WrittenStep], outputs: Sequence[Atom]) -> list[_Wri
     """A step may need fewer operands than its primitive: a solve leaves out its factors."""
     live, kept = set(outputs), []
     for step in reversed(steps):
-        if not live.isdisjoint(step.outputs):
+        if step.has_effects or not live.isdisjoint(step.outputs):
             live.update(step.inputs)
             kept.append(step)
     return kept[::-1]
@@ -90,7 +92,8 @@ class _ExportTrace(StagingTrace):
     def process(
         self, primitive: Primitive, operands: Sequence[Array], params: Params
     ) -> list[Array]:
-        if "export" in primitive.lacks or (primitive.effects(params) and "programs" not in params):
+        is_outside = "programs" not in params and primitive.effects(params) - {OBSERVATION}
+        if "export" in primitive.lacks or is_outside:
             raise _refusal(primitive)
         step = primitive.export(*operands, **params)
         if not isinstance(step, FileStep):
@@ -123,7 +126,8 @@ class _ExportTrace(StagingTrace):
         optional: Description = {"options": step.options, "programs": bodies}
         members |= {name: value for name, value in optional.items() if value}
         inputs = list(map(self.atom, step.operands))
-        self.steps.append(_WrittenStep(inputs, self.equations[-1].outputs, members))
+        outputs, has_effects = self.equations[-1].outputs, bool(primitive.effects(params))
+        self.steps.append(_WrittenStep(inputs, outputs, members, has_effects))
         return results
 
     def _rule(

@@ -3,6 +3,9 @@
 Cached code can hold no address, so it receives a handle as one of its constant arguments, and
 passes that to an entry that is linked by name: `entry(handle, ticket, *operands, *results)`.
 The entry leaves a ticket of zero, or else one that claims the exception which it caught.
+
+A function that only raises has its entry in the library "complaints". Where there is no Python, a
+routine that does nothing takes its place, and the missing answer is a failure with a fixed message.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ import numpy as np
 from funcgrad.core.types import INT64, ArrayType, NDArray
 from funcgrad.loopir.builder import Builder
 from funcgrad.loopir.statements import Call
-from funcgrad.loopir.symbols import keep_for_ever, register_library
+from funcgrad.loopir.symbols import StandIn, keep_for_ever, register_library, register_stand_ins
 from funcgrad.loopir.values import REGISTER_ELEMENTS, Stored, Value
 
 HostFunction = Callable[..., Sequence[NDArray]]
@@ -71,15 +74,20 @@ def emit_callback(
     handle: Value,
     operands: Sequence[Value],
     types: Sequence[ArrayType],
+    complaint: str = "",
 ) -> list[Stored]:
-    """Call the handle's function, or a native `symbol` that takes the same arguments."""
+    """Call the handle's function, or a native `symbol` that takes the same arguments.
+
+    A `complaint` says that the function will raise, and is the text of that error without Python.
+    """
     given = [builder.contiguous(value).pointer() for value in (handle, *operands)]
     results = [builder.allocate(type) for type in types]
     ticket = builder.copied(builder.filled(ArrayType((), INT64), _NO_ANSWER))
     pointers = [given[0], ticket.pointer("rw"), *given[1:], *(x.pointer("w") for x in results)]
-    builder.emit(Call(symbol or f"callbacks.{len(pointers)}", pointers))
-    answer = ticket.read(())
-    builder.emit_kernel((), builder.check(answer.equals(0), answer, RAISED_IN_PYTHON, "", ""))
+    library = "complaints" if complaint else "callbacks"
+    builder.emit(Call(symbol or f"{library}.{len(pointers)}", pointers))
+    answer, what = ticket.read(()), complaint.replace("{", "{{").replace("}", "}}")
+    builder.emit_kernel((), builder.check(answer.equals(0), answer, RAISED_IN_PYTHON, what, ""))
     return results
 
 
@@ -123,6 +131,14 @@ def entry(count: int) -> Any:
     return function
 
 
-register_library(
-    "callbacks", lambda count: ctypes.cast(entry(int(count)), ctypes.c_void_p).value or 0
-)
+def _address(count: str) -> int:
+    return ctypes.cast(entry(int(count)), ctypes.c_void_p).value or 0
+
+
+def _stay_silent() -> None:
+    """The caller takes the lack of an answer for a failure."""
+
+
+register_library("callbacks", _address)
+register_library("complaints", _address)
+register_stand_ins("complaints", lambda count: StandIn(_stay_silent, (), is_loops=False))

@@ -12,7 +12,13 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core import tree
 from funcgrad.core.array import Array, Concrete
-from funcgrad.core.errors import ArgumentError, DifferentiationError, DTypeError, ShapeError
+from funcgrad.core.errors import (
+    ArgumentError,
+    DifferentiationError,
+    DTypeError,
+    ExportError,
+    ShapeError,
+)
 from funcgrad.core.source import Source, replayed_source, user_source
 from funcgrad.core.staging import outermost_staging
 from funcgrad.core.subset import Subset
@@ -20,6 +26,7 @@ from funcgrad.core.trace import (
     COMPILER_ONLY,
     EVALUATION,
     BatchAxis,
+    FileStep,
     Params,
     Primitive,
     current_trace,
@@ -154,32 +161,43 @@ class _Observation(Primitive):
 class _Observe(_Observation):
     """Shows its other operands to `function`. It may skip that if the first operand is false."""
 
-    lacks = _PYTHON_CODE
+    lacks = lacking("sparsity", why=_PYTHON_CODE["sparsity"])
 
-    def evaluate(self, wanted: NDArray, *values: NDArray, function: HostFunction) -> Any:
+    def evaluate(self, wanted: NDArray, *values: NDArray, function: Any, complaint: str) -> Any:
         return function(*values) if wanted else []
 
     def jvp(self, primals: Sequence[Array], tangents: Any, **params: Any) -> Duals:
         return self.bind_all(*primals, **params), []
 
-    def batch(self, axis: BatchAxis, operands: Any, batched: Subset, function: Any) -> Batches:
+    def batch(self, axis: BatchAxis, operands: Any, batched: Subset, **params: Any) -> Batches:
         wanted, *values = operands
-        mapped = _row_by_row(function, axis.size, batched[1:], ())
-        return self.bind_all(wanted.any(), *values, function=mapped), Subset()
+        mapped = _row_by_row(params["function"], axis.size, batched[1:], ())
+        return self.bind_all(wanted.any(), *values, **{**params, "function": mapped}), Subset()
 
-    def expand(self, wanted: Array, *operands: Array, function: HostFunction) -> list[Array]:
-        return _observe_handle.bind_all(wanted, _handle(function, operands, ()), *operands)
+    def expand(self, wanted: Array, *operands: Array, function: Any, complaint: str) -> list[Array]:
+        handle = _handle(function, operands, ())
+        return _observe_handle.bind_all(wanted, handle, *operands, complaint=complaint)
+
+    def export(self, wanted: Array, *operands: Array, function: Any, complaint: str) -> FileStep:
+        if not complaint:
+            raise ExportError(
+                f"The operation {self} cannot be exported.",
+                why="It prints, or runs other Python code, which is not traced.",
+                fix="Keep it outside the exported function.",
+            )
+        return FileStep("raise", [wanted], {"message": complaint})
 
 
 class _ObserveHandle(_Observation):
     lacks = _COMPILED_CALL
 
-    def evaluate(self, wanted: NDArray, handle: NDArray, *values: NDArray) -> Any:
+    def evaluate(self, wanted: NDArray, handle: NDArray, *values: NDArray, complaint: str) -> Any:
         return function_of(handle)(*values) if wanted else []
 
-    def lower(self, builder: Builder, _: Any, wanted: Value, handle: Value, *values: Value) -> Any:
+    def lower(self, builder: Builder, _: Any, *operands: Value, complaint: str) -> Any:
+        wanted, handle, *values = operands
         with builder.nested() as block:
-            emit_callback(builder, None, handle, values, ())
+            emit_callback(builder, None, handle, values, (), complaint)
         builder.emit(Switch(cast(wanted.read(()), INT64), [[], block]))
         return []
 
@@ -255,15 +273,24 @@ def _flattened(function: Any, args: Any, kwargs: Any, numbers: bool) -> tuple[An
     return isolated, list(map(ops.as_array, numeric.pick(leaves)))
 
 
-def observe(wanted: Any, function: Any, args: Any, kwargs: Any, numbers: bool = True) -> None:
-    """Call `function(*args, **kwargs)` when the program gets here, at least if `wanted`."""
+def observe(
+    wanted: Any, function: Any, args: Any, kwargs: Any, numbers: bool = True, complaint: str = ""
+) -> None:
+    """Call `function(*args, **kwargs)` when the program gets here, at least if `wanted`.
+
+    A function that just raises an error if `wanted` may give a `complaint`. That is the message in
+    an exported program, which thus needs no Python.
+    """
     call, operands = _flattened(function, args, kwargs, numbers)
 
     def without_results(*values: NDArray) -> list[NDArray]:
         call(*values)
         return []
 
-    _observe.bind_all(ops.as_array(wanted), *operands, function=without_results)
+    printable = "".join(x if x.isprintable() or x == "\n" else " " for x in complaint)
+    _observe.bind_all(
+        ops.as_array(wanted), *operands, function=without_results, complaint=printable
+    )
 
 
 class _Promised:

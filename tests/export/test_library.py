@@ -204,6 +204,18 @@ def test_an_error_has_its_number_its_culprit_and_its_line(tmp_path):
     assert str(tmp_path).encode() not in library.path.read_bytes()
 
 
+def test_a_check_is_an_error_with_a_number(tmp_path):
+    def f(x):
+        fg.debug.check(x >= 0, "x must not be negative, but is {}", x)
+        return fnp.sqrt(x)
+
+    library = library_of(f, [np.ones(2)], tmp_path)
+    assert library(np.array([4.0, 9.0]))[0].tolist() == [2, 3]
+    with pytest.raises(RuntimeError, match=r"negative, but is \?\n  at test_library.py:\d+"):
+        library(np.array([4.0, -9.0]))
+    assert dependencies(library.path) <= {"libc", "libm"}
+
+
 def test_a_message_stays_text(tmp_path):
     what, fix = '"); abort(); /* %s %n {{}} \\ ??/ é {}', "\\x00 */\n#error"
 

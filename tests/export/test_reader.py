@@ -25,6 +25,7 @@ from tests.support import assert_matches, sample
 
 FORMAT_1 = Path(__file__).with_name("format_1.fgx")
 LATER = Path(__file__).with_name("later_operations.fgx")
+CHECKS = Path(__file__).with_name("checks.fgx")
 MATRIX_OPERATIONS = [each for each in Primitive.registry.values() if getattr(each, "shapes", "")]
 NAMES = [*OPERATIONS, *CONTROL]
 
@@ -85,9 +86,16 @@ def test_the_first_file_of_special_functions_still_works():
     assert_matches(found, special_cases.everything(0.7, scipy.special), 1e-12)
 
 
+def test_the_first_file_with_a_check_still_works():
+    root = export.load(CHECKS)
+    assert root(9.0) == 3
+    with pytest.raises(fg.errors.CheckError, match="is negative"):
+        root(-1.0)
+
+
 def test_those_files_and_the_manual_have_every_operation():
     manual = (Path(__file__).parents[2] / "docs" / "export-format.md").read_text("utf-8")
-    stored = FORMAT_1.read_bytes() + LATER.read_bytes()
+    stored = FORMAT_1.read_bytes() + LATER.read_bytes() + CHECKS.read_bytes()
     assert [name for name in NAMES if f'"op":"{name}"'.encode() not in stored] == []
     assert [name for name in NAMES if f"`{name}`" not in manual] == []
 

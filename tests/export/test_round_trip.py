@@ -151,6 +151,28 @@ def test_what_a_file_cannot_hold_is_refused(f, cause):
         export.export(f)(POINT)
 
 
+def positive(x):
+    fg.debug.check(x > 0, "{:.1f} is {{not}} positive", x)
+    return x
+
+
+@pytest.mark.parametrize(
+    "unused",
+    [
+        positive,
+        lambda x: lax.map(positive, x + np.arange(3.0)),
+        lambda x: fg.vmap(positive)(x + np.arange(3.0)),
+        lambda x: lax.cond(x < 1, positive, lambda x: x, x),
+        lambda x: lax.while_loop(lambda y: y < 9, lambda y: y + positive(x), 0.0),
+    ],
+)
+def test_a_check_is_kept_where_no_result_needs_it(unused):
+    loaded = reloaded(lambda x: (unused(x), x**2)[1], 1.0)
+    assert fg.value_and_grad(loaded)(3.0) == (9, 6)
+    with pytest.raises(fg.errors.CheckError, match=r"\? is {not} positive"):
+        loaded(-1.0)
+
+
 @pytest.mark.slow
 def test_another_process_loads_it_without_the_source(tmp_path):
     export.export(hidden_sine)(1.0).save(tmp_path / "f.fgx")

@@ -108,12 +108,8 @@ def failure(number, culprit):
 
 def _failure(failure: Failure) -> str:
     """The built-in exception that funcgrad's own derives from, and the two parts of its message."""
-    kinds = (
-        [RuntimeError]
-        if failure.error == RAISED_IN_PYTHON
-        else getattr(errors, failure.error).mro()
-    )
-    kind = next(each for each in kinds if each.__module__ == "builtins")
+    own = errors.CheckError if failure.error == RAISED_IN_PYTHON else getattr(errors, failure.error)
+    kind = next(each for each in own.mro() if each.__module__ == "builtins")
     advice = f"\n  at {failure.source}\n{failure.fix}".rstrip()
     return f"({kind.__name__}, {failure.what!a}, {advice!a})"
 

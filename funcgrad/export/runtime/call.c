@@ -49,6 +49,9 @@ void funcgrad_run_chunks(task_function *task, void *context, int64_t chunks, int
 #endif
 }
 
+/* In place of Python code that raises. The program takes the lack of an answer for a failure. */
+void funcgrad_stay_silent(void) {}
+
 static _Thread_local struct {
     int error;
     long long culprit;

@@ -127,6 +127,15 @@ def test_a_routine_of_loops_is_copied_and_compiled(tmp_path):
     assert type(outcomes(tmp_path, broken, [[b]])[0]) is ZeroDivisionError
 
 
+def test_a_check_needs_no_callback(tmp_path):
+    def f(x):
+        fg.debug.check(x >= 0, "x must not be negative, but is {}", x)
+        return fnp.sqrt(x)
+
+    root, error = outcomes(tmp_path, text_of(f, 1.0), [[4.0], [-1.0]], in_python=False)
+    assert root == 2 and type(error) is ValueError and "negative, but is ?" in str(error)
+
+
 def test_a_callback_is_the_exception(tmp_path):
     text = text_of(lambda x: fg.pure_callback(np.sin, x, x), 1.0)
     assert "callback" in ast.get_docstring(ast.parse(text))
