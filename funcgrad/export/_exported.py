@@ -20,7 +20,7 @@ from funcgrad.export import _container as container
 from funcgrad.export._container import Invalid, field, require
 from funcgrad.export._library import save_library
 from funcgrad.export._reader import read_program
-from funcgrad.export._trees import describe_tree, read_tree
+from funcgrad.export._trees import describe_tree, describe_trees, read_tree
 from funcgrad.export._writer import ProgramWriter
 from funcgrad.transforms.flattening import ShapeDtypeStruct, argument_names, check_callable
 from funcgrad.transforms.jit import Jitted, jit
@@ -58,13 +58,20 @@ class Exported:
     8.0 12.0
     """
 
-    def __init__(self, data: bytes, traced: Program | None = None):
+    def __init__(
+        self,
+        data: bytes,
+        traced: Program | None = None,
+        trees: tuple[tree.PyTreeDef, tree.PyTreeDef] | None = None,
+    ):
         description, constants = container.unpack(data)
         self._data = data
         self.derivative_order: int = field(description, "derivative_order", int)
         self.in_tree = read_tree(field(description, "arguments", dict))
         require("result" in description, "the field 'result' is missing")
         self.out_tree = read_tree(description["result"])
+        if trees is not None:
+            self.in_tree, self.out_tree = trees
         parts = self.in_tree.type, [child.type for child in self.in_tree.children()]
         require(parts == (tuple, [tuple, dict]), "its arguments are not a tuple and a dict")
         self._program = read_program(field(description, "program", dict), constants)
@@ -84,7 +91,7 @@ class Exported:
         return "Exported({} -> {})".format(*(", ".join(map(str, types)) for types in sides))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return deserialize, (self._data,)
+        return deserialize, (self.serialize(),)
 
     def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, treedef = tree.flatten((args, kwargs))
@@ -103,12 +110,16 @@ class Exported:
                 f"It was exported with rules up to order {self.derivative_order}.",
                 fix=f"Use export(f, derivative_order={vjp_order}).",
             )
+        # These raise for a container that the data only stands in for.
+        describe_tree(self.in_tree)
+        describe_tree(self.out_tree)
         return self._data
 
     def save(self, path: FileName) -> None:
         """Write a file. Whatever happens, `path` holds either all of it or what it held before."""
+        data = self.serialize()
         with replacing(path) as temporary:
-            temporary.write_bytes(self._data)
+            temporary.write_bytes(data)
 
     @entry_point
     def save_library(
@@ -217,18 +228,20 @@ def export(fun: Callable[..., Any], *, derivative_order: int = 2) -> Callable[..
 
     @entry_point
     def trace(*args: Any, **kwargs: Any) -> Exported:
-        writer = ProgramWriter()
+        writer, arguments = ProgramWriter(), tree.structure(jitted._marked(args, kwargs))
+        if arguments != tree.structure((args, kwargs)):
+            raise ExportError(
+                "An exported function cannot have static arguments.",
+                fix="Bind them with functools.partial.",
+            )
         with disable_jit(False):
-            description = {
-                "arguments": describe_tree(tree.structure(jitted._marked(args, kwargs))),
-                "result": describe_tree(tree.structure(jitted.eval_shape(*args, **kwargs))),
-                "derivative_order": derivative_order,
-            }
+            trees = arguments, tree.structure(jitted.eval_shape(*args, **kwargs))
+            description = describe_trees(*trees) | {"derivative_order": derivative_order}
             program = jitted.lower(*args, **kwargs).program
             description["program"] = writer.describe(program, derivative_order)
         # Reading it back at once means that nothing is ever saved which cannot be loaded.
         with _reporting("The function cannot be exported"):
-            return Exported(container.pack(description, writer.constants), program)
+            return Exported(container.pack(description, writer.constants), program, trees)
 
     return trace
 

@@ -20,11 +20,22 @@ def describe_tree(treedef: PyTreeDef) -> Any:
         return {"tuple" if treedef.type is tuple else "list": children}
     if treedef.type is dict and all(type(key) is str for key in treedef.entries()):
         return {"dict": dict(zip(treedef.entries(), children, strict=True))}
+    kind = getattr(treedef.type, "__name__", treedef.type)
+    what = f"the container {treedef if treedef.type is dict else kind}"
     raise ExportError(
-        f"An exported function cannot take or return the container {treedef}.",
-        why="A file holds no classes or static arguments.",
+        f"A function that takes or returns {what} cannot be saved in a file.",
+        why="A file holds no classes. save_library has no such limit.",
         fix="Export a wrapper that uses only tuples, lists and dicts with strings as keys.",
     )
+
+
+def describe_trees(arguments: PyTreeDef, result: PyTreeDef) -> dict[str, Any]:
+    """Containers that no file can hold are described as their leaves, and are never saved."""
+    try:
+        return {"arguments": describe_tree(arguments), "result": describe_tree(result)}
+    except ExportError:
+        given, returned = (("array",) * each.num_leaves for each in (arguments, result))
+        return describe_trees(tree.structure((given, {})), tree.structure(returned))
 
 
 def read_tree(description: Any) -> PyTreeDef:

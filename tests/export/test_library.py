@@ -1,5 +1,6 @@
 """`save_library`, called from C, C++ and Fortran."""
 
+import collections
 import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -202,6 +203,14 @@ def test_an_error_has_its_number_its_culprit_and_its_line(tmp_path):
     """
     assert "12 is out of" in output_of(tmp_path, "main.f90", source)
     assert str(tmp_path).encode() not in library.path.read_bytes()
+
+
+def test_any_container_gives_its_leaves(tmp_path):
+    pair = collections.namedtuple("Pair", "matrix scale")
+    given = pair(np.diag([3.0, -1.0]), 2.0)
+    library = library_of(lambda x: fnp.linalg.slogdet(x.matrix * x.scale), [given], tmp_path)
+    assert library(*given) == pytest.approx([-1, np.log(12)])
+    assert "result.logabsdet" in (tmp_path / "model.h").read_text()
 
 
 def test_a_check_is_an_error_with_a_number(tmp_path):

@@ -148,7 +148,24 @@ def test_a_bad_call_raises(arguments, error):
 )
 def test_what_a_file_cannot_hold_is_refused(f, cause):
     with pytest.raises(fg.errors.ExportError, match=cause):
-        export.export(f)(POINT)
+        export.export(f)(POINT).serialize()
+
+
+def test_any_container_is_called_but_not_saved(tmp_path):
+    pair = collections.namedtuple("Pair", "matrix scales")
+    given = pair(np.diag([3.0, 1.0]), {0: 2.0})
+    exported = export.export(lambda x: fnp.linalg.eigh(x.matrix * x.scales[0]))(given)
+    assert exported(given).eigenvalues.tolist() == [2, 6]
+    assert fg.grad(lambda x: exported(x).eigenvalues.sum())(given).scales == {0: 4}
+    for saving in (lambda: exported.save(tmp_path / "f.fgx"), lambda: pickle.dumps(exported)):
+        with pytest.raises(fg.errors.ExportError, match="container"):
+            saving()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_static_argument_is_refused():
+    with pytest.raises(fg.errors.ExportError, match="static"):
+        export.export(fg.jit(lambda x, n: x[:n], static_argnums=1))(POINT, 2)
 
 
 def positive(x):
