@@ -214,14 +214,15 @@ def _settled(rule: Partition, offer: Spread, grows: bool, mesh: Mesh) -> Spread:
 def _covering(cut: Sequence[Positions], extent: int) -> dict[Positions, Positions]:
     """Each set grown to fill the gaps of an axis, so that a padded array stays with what it pads.
 
-    If they fill one of a few equal sections, the others are split in the same way. A solver's
-    state is laid out so, and the gradient of each of its fields fills one section.
+    If that is uneven, and they fill one of a few equal sections, the others are split in the same
+    way. A solver's state is laid out so, and the gradient of each of its fields fills one section.
     """
-    length = sum(each.size for each in cut)
-    if length and extent % length == 0 and extent <= _MOST_SECTIONS * length:
-        shifts = range(-cut[0].hull.start, extent - cut[0].hull.start, length)
-        repeated = {each: union(map(each.moved, shifts)) for each in cut}
-        if union(repeated.values()) == run(0, extent):
-            return repeated
     edges = [0, *(each.hull.start for each in cut[1:]), extent]
-    return dict(zip(cut, map(run, edges, edges[1:]), strict=False))
+    grown = dict(zip(cut, map(run, edges, edges[1:]), strict=False))
+    length = sum(each.size for each in cut)
+    is_even = max(np.diff(edges)) * len(cut) <= _FAIR_EXCESS * extent
+    if length != extent and (is_even or extent % length or extent > _MOST_SECTIONS * length):
+        return grown
+    shifts = range(-cut[0].hull.start, extent - cut[0].hull.start, length)
+    repeated = {each: union(map(each.moved, shifts)) for each in cut}
+    return repeated if union(repeated.values()) == run(0, extent) else grown

@@ -217,6 +217,13 @@ def test_the_gradients_of_fields_in_one_vector_stay_where_the_fields_are():
     assert messages_of(lambda u: slope(u)[: u.size], rows_of_field()) == ["no messages"]
 
 
+def test_the_gradient_of_a_window_across_two_shards_stays_with_the_grid():
+    slope = fg.grad(lambda u: fnp.sum(u[96:160] ** 2))
+    u = cases.split(FIELD, fg.make_mesh((2,), ("x",)))
+    assert_matches(fg.jit(slope)(u), np.pad(2 * FIELD[96:160], ((96, 96), (0, 0))))
+    assert messages_of(lambda u: fnp.cumsum(slope(u), 1), u) == ["no messages"]
+
+
 def noise(key):
     return fg.random.normal(key, FIELD.shape)
 
