@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array
@@ -19,7 +19,14 @@ from funcgrad.frontend.integers import Flag
 from funcgrad.frontend.joins import Join, Liveness
 from funcgrad.frontend.kinds import Either
 from funcgrad.frontend.slots import UNUSED, AttributeSlot, TracedRegion, Variables
-from funcgrad.frontend.symbols import Symbol, SymbolTrace, element_of, one_of, origins_of
+from funcgrad.frontend.symbols import (
+    Symbol,
+    SymbolTrace,
+    element_of,
+    identity_of,
+    one_of,
+    origins_of,
+)
 from funcgrad.primitives.elementwise import Elementwise
 from funcgrad.transforms.control.branch import branch as branch_primitive
 
@@ -100,7 +107,10 @@ def _chosen(
             result.origins = origins_of(test, *options)
             if result.type == INTEGER:
                 trace.describe(result, one_of(*map(element_of, options)))
-    return results
+    # Arrays that have one length or one mask on both sides keep it.
+    firsts: dict[Hashable, Array] = {}
+    keys = (tuple(map(identity_of, options)) for options in zip(*sides, strict=True))
+    return list(map(firsts.setdefault, keys, results))
 
 
 def _selected(test: Array, chosen: Array, otherwise: Array) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, scalar, with_weak_type
 from funcgrad.core.errors import ListCapacityError
-from funcgrad.core.types import INT64, PYTHON_SCALAR_DTYPES, UINT64, ArrayType, DType, Shape
+from funcgrad.core.types import BOOL, INT64, PYTHON_SCALAR_DTYPES, UINT64, ArrayType, DType, Shape
 from funcgrad.frontend import integers, kinds, ragged, unsigned
 from funcgrad.frontend.attempt import Proxy, Value, attempt, born
 from funcgrad.frontend.integers import Flag, Integer
@@ -35,6 +35,8 @@ class Leaf(NamedTuple):
     array: Array | None
     # If it holds the elements of an array: which array that is, under each condition.
     sources: tuple[tuple[Flag, View], ...] = ()
+    # Whether it is a length or a mask, which several arrays may well share.
+    is_layout: bool = False
 
 
 class Packing:
@@ -172,7 +174,8 @@ class ShapeForm:
                 "Make it at its final size, and fill it in.",
             )
             sizes[axis] = integers.guarded(sizes[axis], fits, ListCapacityError, what, fix)
-        return [Leaf(size) for size, varies in zip(sizes, self.varies, strict=True) if varies]
+        pairs = zip(sizes, self.varies, strict=True)
+        return [Leaf(size, is_layout=True) for size, varies in pairs if varies]
 
     def build(self, leaves: Leaves) -> list[Extent]:
         def extent(bound: int) -> Extent:
@@ -191,25 +194,41 @@ class ArrayForm(ValueForm):
     shape: ShapeForm
     is_row_major: bool
     is_frozen: bool
+    # Whether a mask has picked its rows on some path.
+    is_picked: bool = False
 
     @staticmethod
     def of(view: View) -> ArrayForm:
         is_row_major = view.is_whole and view.memory.is_row_major
         is_frozen = view.memory.is_frozen or not view.is_writable
-        return ArrayForm(view.dtype, ShapeForm.of(view), is_row_major, is_frozen)
+        return ArrayForm(view.dtype, ShapeForm.of(view), is_row_major, is_frozen, view.is_picked)
+
+    @property
+    def has_mask(self) -> bool:
+        """Then its rows stay where they are, so that `x = x[keep]` in a loop moves nothing."""
+        return self.is_picked and self.shape.growing is None
 
     def types(self) -> list[ArrayType]:
-        return [ArrayType(self.shape.bounds, self.dtype), *self.shape.types()]
+        masks = [ArrayType(self.shape.bounds[:1], BOOL)] * self.has_mask
+        return [ArrayType(self.shape.bounds, self.dtype), *self.shape.types(), *masks]
 
     def split(self, value: View, packing: Packing) -> list[Leaf]:
-        elements = ragged.resized(ragged.filled(ragged.compacted(value.read())), self.shape.bounds)
-        return [Leaf(elements, ((True, value),)), *self.shape.split(value)]
+        numbers = ragged.compacted(value.read(), range(self.has_mask, value.ndim))
+        elements = ragged.resized(ragged.cleared(numbers), self.shape.bounds)
+        leaves = [Leaf(elements, ((True, value),)), *self.shape.split(value)]
+        if self.has_mask:
+            mask = ragged.flags_of(ragged.extents_of(numbers)[0])
+            leaves.append(Leaf(ragged.resized(mask, self.shape.bounds[:1]), is_layout=True))
+        return leaves
 
     def build(self, leaves: Leaves, packing: Packing) -> Value:
         position, elements = next(leaves)
         extents = self.shape.build(leaves)
+        if self.has_mask:
+            size = integers.traced_integer(ragged.size_of(extents[0]))
+            extents[0] = ragged.Length(size, len(elements), next(leaves)[1])
         elements = ragged.resized(elements, tuple(map(ragged.bound_of, extents)))
-        view = View.of(ragged.with_extents(elements, extents), self.is_row_major)
+        view = View.of(ragged.with_extents(elements, extents, is_cleared=True), self.is_row_major)
         view.memory.is_frozen = self.is_frozen
         packing.memories[position] = view.memory
         return view

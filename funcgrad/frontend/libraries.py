@@ -76,7 +76,7 @@ _FOR_RAGGED = {np.linalg.norm: array_prelude.norm} | _from_prelude(
     histogram hstack inner matmul mean median nanmax nanmean nanmin nansum outer percentile polyval
     ptp quantile roll stack std take trapezoid tril triu var vdot vstack"""
 )
-_FOR_RAGGED |= {np.einsum: algebra_prelude.einsum, np.trace: arranging_prelude.trace}
+_FOR_RAGGED |= _from_prelude("einsum", algebra_prelude) | _from_prelude("trace", arranging_prelude)
 # A window such as `x[i : i + 3]` is better served by their namesakes, which take it at full length.
 _FOR_ANY_LENGTH = _from_prelude(
     "convolve corrcoef correlate cov cross interp polyfit tensordot", algebra_prelude
@@ -90,6 +90,8 @@ _SCIPY_FOR_ANY_LENGTH = ("logsumexp", "norm", "softmax", "solve", "solve_triangu
 _FOR_COUNTERS = _from_prelude("linspace tri tril triu")
 _FOR_COUNTERS |= _from_prelude("pad repeat tile trace", arranging_prelude)
 _REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
+# They take a list of arrays as the array of those.
+_OF_ONE_ARRAY = (*_REDUCTIONS.values(), np.amax, np.amin, np.argmax, np.argmin, np.mean, np.std)
 _FOR_ROWS = _from_prelude("column_stack concatenate hstack stack vstack", suffix="_rows")
 _KEEPING_AXES: tuple[object, ...] = (
     np.transpose,
@@ -203,6 +205,8 @@ def _specially(function: Value, args: Sequence[Value], kwargs: dict[str, Value])
         return function(*map(specimen, args), **kwargs)
     if function in (np.array, np.asarray) and not kwargs and _are_ragged_arrays(*args):
         return call(array_prelude.stack, first)
+    if function in _OF_ONE_ARRAY and _are_ragged_arrays(first):
+        return call_library(function, call(array_prelude.stack, first), *args[1:], **kwargs)
     if function in (np.atleast_1d, np.atleast_2d, np.atleast_3d) and len(args) > 1:
         return tuple(call_library(function, x) for x in args)
     if function is np.broadcast_arrays:
@@ -279,7 +283,8 @@ def _ufunc_method(
 ) -> Value:
     if name == "outer" and _are_ragged_arrays(args):
         return as_value(outer(ufunc, *opened(args)))
-    if name == "reduce" and ufunc in _REDUCTIONS and len(args) == 1 and _are_ragged_arrays(args):
+    is_ragged = _are_ragged_arrays(list(parts_in(args)))
+    if name == "reduce" and ufunc in _REDUCTIONS and len(args) == 1 and is_ragged:
         return call_library(_REDUCTIONS[ufunc], *args, **{"axis": 0} | kwargs)
     if name == "accumulate" and ufunc in _REDUCTIONS and _are_ragged_arrays(args[:1]):
         is_plain = accepts(accumulate, (ufunc, *args), kwargs)

@@ -131,7 +131,7 @@ class PythonLoop:
             # Nor is an array that grows still the shorter one that another name may refer to.
             forms = join.forms.values()
             grows = any(isinstance(x, ArrayForm) and x.shape.growing is not None for x in forms)
-            if grows:
+            if grows or any(map(_starts_as_a_view_and_shrinks, forms)):
                 build_in_numbers(origins_of(count))
             if can_peel and (grows or any(map(_is_costly_choice, forms))):
                 decisions.peeled.add(self.node)
@@ -157,3 +157,9 @@ def _is_costly_choice(form: object) -> bool:
     if not isinstance(form, ChoiceForm) or FixedForm(UNBOUND, None) in form.options:
         return False
     return any(isinstance(option, ArrayForm | WindowForm) for option in form.options)
+
+
+def _starts_as_a_view_and_shrinks(form: object) -> bool:
+    options = form.options if isinstance(form, ChoiceForm) else ()
+    is_picked = any(isinstance(option, ArrayForm) and option.is_picked for option in options)
+    return is_picked and _is_costly_choice(form)

@@ -18,7 +18,7 @@ import numpy as np
 from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, scalar, with_weak_type
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.types import INT64, DType, NDArray, Shape
+from funcgrad.core.types import BOOL, INT64, ArrayType, DType, NDArray, Shape
 from funcgrad.frontend import integers
 from funcgrad.frontend.integers import Integer
 from funcgrad.frontend.symbols import (
@@ -59,6 +59,8 @@ Extent: TypeAlias = int | Length
 class Ragged:
     padded: Array
     extents: tuple[Extent, ...]
+    # Whether its padding is known to be zeros, whose cotangents are dropped.
+    is_cleared: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -92,6 +94,10 @@ def bound_of(extent: Extent) -> int:
     return extent if isinstance(extent, int) else extent.bound
 
 
+def flags_of(extent: Extent) -> Array:
+    return extent.flags() if isinstance(extent, Length) else ops.full(ArrayType((extent,), BOOL), 1)
+
+
 def extents_of(x: Numbers) -> tuple[Extent, ...]:
     return x.extents if isinstance(x, Ragged) else x.shape
 
@@ -105,9 +111,11 @@ def has_any_length(x: object) -> bool:
     return isinstance(x, Ragged) and is_any_length(x.extents)
 
 
-def with_extents(padded: Array, extents: Sequence[Extent]) -> Array | Ragged:
+def with_extents(
+    padded: Array, extents: Sequence[Extent], is_cleared: bool = False
+) -> Array | Ragged:
     is_plain = all(isinstance(extent, int) for extent in extents)
-    return padded if is_plain else Ragged(padded, tuple(extents))
+    return padded if is_plain else Ragged(padded, tuple(extents), is_cleared)
 
 
 def padded_of(x: Numbers) -> Array:
@@ -133,6 +141,11 @@ def filled(x: Numbers, filler: complex = 0) -> Array:
     """With the padding replaced, which also keeps what it held out of the gradient."""
     real = real_positions(extents_of(x))
     return padded_of(x) if real is None else ops.light_select(real, padded_of(x), filler)
+
+
+def cleared(x: Numbers) -> Array:
+    """As `filled`, with no work for what a loop or a branch passes on unchanged."""
+    return x.padded if isinstance(x, Ragged) and x.is_cleared else filled(x)
 
 
 def compacted(x: Numbers, axes: Iterable[int] | None = None) -> Numbers:

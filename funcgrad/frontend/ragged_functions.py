@@ -16,7 +16,7 @@ from funcgrad import primitives as ops
 from funcgrad.common.arguments import normalize_axes, normalize_axis
 from funcgrad.core.array import Array
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.types import BOOL, Axes, DType, without
+from funcgrad.core.types import Axes, DType, without
 from funcgrad.frontend import integers, ragged
 from funcgrad.frontend.attempt import Value
 from funcgrad.frontend.operands import elementwise, mapped, numbers_of
@@ -144,7 +144,7 @@ def concatenate(arrays: Sequence[Value], axis: int = 0) -> Value:
     own = [extents_of(x)[axis] for x in pieces]
     extents[axis] = padded.shape[axis]
     if any(isinstance(x, Length) for x in own):
-        flags = [x.flags() if isinstance(x, Length) else fnp.ones(x, BOOL) for x in own]
+        flags = list(map(ragged.flags_of, own))
         size = functools.reduce(integers.plus, map(ragged.size_of, own))
         extents[axis] = Length(
             integers.traced_integer(size), padded.shape[axis], ops.concatenate(flags, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from funcgrad.core.array import Array, Concrete
@@ -39,6 +39,7 @@ from funcgrad.frontend.symbols import (
     Symbol,
     build_in_numbers,
     element_of,
+    identity_of,
     origins_of,
     with_limits,
 )
@@ -47,7 +48,7 @@ from funcgrad.loopir.expression import variable
 from funcgrad.transforms.control.loop import NO_CONTROL, LoopForm, LoopPrimitive
 from funcgrad.transforms.control.loop_primitives import repeat, scan, while_loop
 
-_MOST_PASSES = 12
+_MOST_PASSES = 16
 # No loop lives to take more steps, so sums with its step number need no check for overflow.
 _MOST_STEPS = 1 << 56
 _LARGEST_USEFUL_BOUND = 1 << 24
@@ -65,6 +66,8 @@ class _Pass(NamedTuple):
     heads: list[Array]
     ends: list[Array]
     goes_on: Flag
+    # For each leaf, the position of the first that is the same at every step.
+    twins: list[int]
 
 
 @dataclasses.dataclass
@@ -80,6 +83,8 @@ class RolledLoop:
     _lent: frozenset[int] = frozenset()
     # How much longer the last pass has made each carried array.
     _growths: dict[Slot, Shape] = dataclasses.field(default_factory=dict)
+    # Lengths and masks that start alike are taken for one, until a pass ends with them apart.
+    _twins_at_the_end: list[int] = dataclasses.field(default_factory=list)
 
     def run(self, check: Callable[[Join], None]) -> None:
         self.join = self._from_precedent()
@@ -125,7 +130,9 @@ class RolledLoop:
         """None if the step has changed more than the carry held."""
         join = self.join
         join.widen()
-        start, plan = join.arrays(join.pack()), self._plan()
+        start, plan = join.arrays(first := join.pack()), self._plan()
+        parted, self._twins_at_the_end = self._twins_at_the_end, []
+        twins = _twins_among(start, first, parted or [0] * len(start))
         region = TracedRegion(is_loop=True)
         with region.entered():
             trace, result = region.trace, []
@@ -133,9 +140,9 @@ class RolledLoop:
             heads: list[Array] = [
                 trace.symbol_input(x.type, self.origins | origins_of(x)) for x in start
             ]
-            made = join.unpack(heads, self._lent)
+            made = join.unpack([heads[k] for k in twins], self._lent)
             if not survives(lambda: result.append(self.step(number))):
-                return _Pass(region, start, heads, heads, True)
+                return _Pass(region, start, heads, heads, True, twins)
             join.add_changes(region, self.is_live, made.values())
             before = dict(join.forms)
             join.widen()
@@ -151,10 +158,14 @@ class RolledLoop:
                 self._lent = cycle
             if self._plan() != plan:
                 return None
+            ends = join.arrays(parcel)
+            if (lasting := _twins_among(ends, first, twins)) != twins:
+                self._twins_at_the_end = lasting
+                return None
             goes_on = result[0]
             if goes_on is not True and self.count is not None:
                 goes_on = integers.both(goes_on, integers.as_flag(number + 1 < self.count))
-            return _Pass(region, start, heads, join.arrays(parcel), goes_on)
+            return _Pass(region, start, heads, ends, goes_on, twins)
 
     def _with_room(self, slot: Slot, old: ValueForm, new: ValueForm) -> ValueForm:
         """An array that two passes have made longer by the same amount, as `np.append` does."""
@@ -226,7 +237,8 @@ class RolledLoop:
         form = form._replace(carries=len(carry))
         results = primitive.bind_all(control, *captured, *carry, programs=programs, form=form)
         columns = results[len(flags[0]) :], last.start, last.heads, last.ends
-        return [self._described(*each, last.goes_on) for each in zip(*columns, strict=True)]
+        described = [self._described(*each, last.goes_on) for each in zip(*columns, strict=True)]
+        return [described[k] for k in last.twins]
 
     def _described(
         self, result: Array, start: Array, head: Array, end: Array, goes_on: Flag
@@ -253,6 +265,16 @@ class RolledLoop:
             else variable(result.dtype, min(totals), max(totals))
         )
         return result.owner.describe(result, element_of(start) + known)
+
+
+def _twins_among(arrays: list[Array], parcel: Parcel, groups: list[int]) -> list[int]:
+    """For each length or mask, the position of the first equal one in its group."""
+    layouts = {k for k, leaf in enumerate(parcel.leaves) if leaf.is_layout}
+    firsts: dict[Hashable, int] = {}
+    return [
+        firsts.setdefault((group, identity_of(x)), k) if k in layouts else k
+        for k, (x, group) in enumerate(zip(arrays, groups, strict=True))
+    ]
 
 
 def _trading_places(made: dict[int, Memory], parcel: Parcel) -> frozenset[int]:

@@ -140,15 +140,17 @@ def _is_number_or_loop(origin: InputOrigin | LoopOrigin) -> bool:
     return isinstance(origin, LoopOrigin) or origin.kind == "number"
 
 
-def _key_of(primitive: Primitive, operands: Sequence[Array], params: Params) -> Hashable | None:
-    def identity(x: Array) -> Hashable:
-        if type(x) is Concrete:
-            return id(x._value) if x.shape else (x.dtype, x._value.tobytes())
-        return x.atom if isinstance(x, StagedTracer) else id(x)
+def identity_of(x: Array) -> Hashable:
+    """Two arrays with the same identity hold the same numbers."""
+    if type(x) is Concrete:
+        return id(x._value) if x.shape else (x.dtype, x._value.tobytes())
+    return x.atom if isinstance(x, StagedTracer) else id(x)
 
+
+def _key_of(primitive: Primitive, operands: Sequence[Array], params: Params) -> Hashable | None:
     if "programs" in params or primitive.effects(params):
         return None
-    key = primitive, *map(identity, operands), *params.items()
+    key = primitive, *map(identity_of, operands), *params.items()
     try:
         hash(key)
     except TypeError:

@@ -57,6 +57,7 @@ def from_bits(bits: Array, wrapping: Array | None = None) -> Value:
         return int(bits)
     signed = ops.convert(bits, INT64)
     result = with_weak_type(only_if(bits <= scalar(LARGEST, UINT64), signed), True)
+    assert isinstance(result, Symbol)
     result.unsigned_bits, result.wrapping = bits, signed if wrapping is None else wrapping
     return result
 

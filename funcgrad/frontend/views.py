@@ -210,6 +210,14 @@ class View(Proxy):
         return self.map.is_whole and not self.part
 
     @property
+    def is_picked(self) -> bool:
+        """Whether its rows are the ones that a mask has picked, and still lie where they did."""
+        contents = self.memory.contents
+        if not isinstance(contents, Ragged) or self.part or not self._is_all_of(contents):
+            return False
+        return isinstance(rows := contents.extents[0], Length) and rows.mask is not None
+
+    @property
     def is_row_major(self) -> bool:
         """Whether what NumPy computes from it is sure to be in row-major order."""
         if self.ndim < 2:

@@ -192,7 +192,8 @@ def _merged_arrays(x: ArrayForm, y: ArrayForm) -> ArrayForm | None:
     if x.shape != y.shape and not any(x.shape.varies + y.shape.varies):
         return None
     shape = x.shape.widened(y.shape)
-    return ArrayForm(x.dtype, shape, x.is_row_major and y.is_row_major, x.is_frozen or y.is_frozen)
+    flags = x.is_frozen or y.is_frozen, x.is_picked or y.is_picked
+    return ArrayForm(x.dtype, shape, x.is_row_major and y.is_row_major, *flags)
 
 
 def with_lengths_merged(form: ValueForm) -> ValueForm:

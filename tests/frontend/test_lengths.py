@@ -6,6 +6,7 @@ import pytest
 import funcgrad as fg
 from funcgrad.backends.cpu import kernels
 from funcgrad.loopir.statements import all_expressions
+from tests.frontend.plain import check, check_gradient
 
 BOUND = 5000
 
@@ -49,6 +50,52 @@ def test_an_update_under_a_mask_moves_no_element():
         return x, v
 
     program = str(fg.make_program(fg.imperative(bounce))(np.ones(50), np.ones(50)))
+    assert "scatter" not in program and "gather" not in program
+
+
+def survivors(x, v):
+    total, names = 0.0, np.indices(x.shape)[0]
+    for _ in range(12):
+        x = x + 0.2 * v
+        is_kept = np.sqrt(2.5 - x) > 0.9
+        x, v, names = x[is_kept], v[is_kept], names[is_kept]
+        if x.sum() > 1e3:
+            break
+        total += x @ names
+    return total
+
+
+def parting(x, v):
+    """Two arrays have one mask for some steps, and then each its own."""
+    total = 0.0
+    for step in range(9):
+        is_kept = x > 0.05 * step
+        if step < 4:
+            x, v = x[is_kept], v[is_kept]
+        else:
+            x, v = x[x < 1 - 0.02 * step], v[v > 0.1 * step]
+        x[-1] += v[0] / 99
+        total += np.sum(x[:3] * v[-3:])
+    return total
+
+
+def refilled(x, v):
+    total = 0.0
+    while total < 60:
+        x = np.sin(3 * x[x > 0.3]) if len(x) > 9 else v[: 20 + len(x)] * 1.1
+        total += x.sum() + x[0]
+    return total
+
+
+@pytest.mark.parametrize("function", [survivors, parting, refilled])
+def test_arrays_that_masks_shorten_in_a_loop(function):
+    x, v = np.random.default_rng(7).random((2, 40))
+    check(function, x, v)
+    check_gradient(function, x, v, position=1)
+
+
+def test_arrays_that_one_mask_shortens_move_no_element():
+    program = str(fg.make_program(fg.imperative(survivors))(np.ones(50), np.ones(50)))
     assert "scatter" not in program and "gather" not in program
 
 

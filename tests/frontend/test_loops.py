@@ -44,6 +44,7 @@ def statistics(x, a, labels, i):
         (np.nansum(holes), np.nanmean(holes), np.nanmax(holes), np.nanmin(holes)),
         np.argmax(a[i:, 1 : i + 2]),
         np.add.reduce(a[:i]),
+        np.maximum.reduce([x[:i], a[i, :i], np.ones(i)]) + np.mean([x[:i], x[-i:]], 0),
     )
 
 

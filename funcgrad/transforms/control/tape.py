@@ -298,13 +298,13 @@ class _Laps:
         """A loop that cannot outgrow its tape needs no checkpoints."""
         tape, is_kept = self._tape_with(rows, trail)
 
-        def case(holds_lap: int) -> _Tape:
+        def case(holds_lap: int) -> Any:
             assert trail.start is not None
             if holds_lap:
                 return tape
             return self._recorded(scalar(0, INT64), count, trail.constants, trail.start, tape)[1]
 
-        written = hooks.branch(ops.convert(is_kept, INT64), case, 2)
+        written = cast(_Tape, hooks.branch(ops.convert(is_kept, INT64), case, 2))
         return self.reader.undo_whole(count, trail.constants, written, sums)
 
     def _undo_all(self, sizes: tuple[int, int], count: Array, trail: _Handover, sums: Sums) -> Sums:
