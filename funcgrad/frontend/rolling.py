@@ -115,7 +115,9 @@ class RolledLoop:
             now.precedents, now.nest_start = {}, join.start
         elif earlier := now.precedents.get(self.node):
             # Whatever is younger than the nest belongs to an earlier trace of an outer step.
-            join.memories = {x: None for x in earlier.memories if now.birth(x) <= now.nest_start}
+            older = (x for x in earlier.memories if now.birth(x) <= now.nest_start)
+            # After `u, v = v, u` the name that was written through means a rival of that array.
+            join.memories = {x: None for x in older if not x.rivals}
             for slot, form in earlier.forms.items():
                 is_plain = isinstance(form, NumberForm | FixedForm)
                 if is_plain and now.birth(slot.holder) <= now.nest_start:

@@ -383,3 +383,38 @@ def test_an_iterator_that_must_read_ahead_refuses_a_write():
 
 def test_an_iterator_sees_what_its_loop_has_written():
     check(overwritten_ahead, X)
+
+
+def swapping(u):
+    v = u.copy()
+    for _ in range(5):
+        for i in range(1, 7):
+            for j in range(1, 7):
+                v[i, j] = 0.3 * (u[i - 1, j] + v[i, j - 1])
+        u, v = v, u
+    return u
+
+
+def replacing(u):
+    for _ in range(5):
+        v = np.zeros_like(u)
+        for i in range(1, 7):
+            for j in range(1, 7):
+                v[i, j] = 0.3 * (u[i - 1, j] + v[i, j - 1])
+                u[i, j] *= 0.9
+        u = v
+    return u
+
+
+@pytest.mark.parametrize("function", [swapping, replacing])
+def test_a_loop_over_elements_does_no_work_on_whole_arrays_that_change_names(function):
+    check(function, A)
+    program = fg.make_program(fg.imperative(function))(A)
+    bodies = [body for each in program.all_equations() for body in each.programs]
+    innermost = [body for body in bodies if not any(each.programs for each in body.equations)]
+    whole = {x.primitive.name for body in innermost for x in body.equations if _is_matrix(x)}
+    assert whole == {"scatter"}
+
+
+def _is_matrix(equation):
+    return equation.outputs[0].type.shape == A.shape
