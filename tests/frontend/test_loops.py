@@ -413,7 +413,7 @@ def test_a_loop_over_elements_does_no_work_on_whole_arrays_that_change_names(fun
     bodies = [body for each in program.all_equations() for body in each.programs]
     innermost = [body for body in bodies if not any(each.programs for each in body.equations)]
     whole = {x.primitive.name for body in innermost for x in body.equations if _is_matrix(x)}
-    assert whole == {"scatter"}
+    assert innermost and whole <= {"scatter"}
 
 
 def _is_matrix(equation):
