@@ -17,6 +17,7 @@ from funcgrad.loopir.statements import (
     Resource,
     Statement,
     Store,
+    Switch,
     all_statements,
     resources_in,
     writes,
@@ -24,6 +25,8 @@ from funcgrad.loopir.statements import (
 
 # Kernels with more statements than this are not looked into, which keeps compiling linear.
 _LARGEST_BODY = 32
+# For each buffer, the statements of later kernels that load it, with their kernel's loops.
+_Readers = dict[Resource, list[tuple[tuple[int, ...], Statement]]]
 
 
 def narrow_to_demand(block: Block) -> Block:
@@ -40,14 +43,16 @@ def _read_by(statement: Statement) -> list[Resource]:
 
 
 def _narrow(block: Block, mentions: Counter[Resource]) -> None:
-    # For each buffer, the statements of later kernels that load it, with their kernel's loops.
-    readers: dict[Resource, list[tuple[tuple[int, ...], Statement]]] = {}
+    readers: _Readers = {}
     later: set[Resource] = set()
     for statement in reversed(block):
         if not isinstance(statement, Kernel):
             for nested in statement.blocks():
                 _narrow(nested, mentions)
             later.update(writes([statement]))
+            # A loop is left out, since a test in it may be of its step.
+            for kernel in _kernels_in_branches(statement):
+                _note_reads(kernel, readers)
         elif statement.extents and len(statement.body) <= _LARGEST_BODY:
             for each in statement.body:
                 if isinstance(each, Store) and each.buffer.role == "temporary":
@@ -56,10 +61,21 @@ def _narrow(block: Block, mentions: Counter[Resource]) -> None:
                         tests = _demand(each, statement.extents, found)
                         known = (x for x in tests if later.isdisjoint(resources_in(walk([x]))))
                         each.guard = all_of([each.guard, *known])
-            for each in statement.body:
-                for resource in resources_in(walk(each.expressions())):
-                    if isinstance(resource, Buffer):
-                        readers.setdefault(resource, []).append((statement.extents, each))
+            _note_reads(statement, readers)
+
+
+def _kernels_in_branches(statement: Statement) -> list[Kernel]:
+    if isinstance(statement, Kernel):
+        return [statement] if statement.extents else []
+    branches = statement.branches if isinstance(statement, Switch) else []
+    return [x for branch in branches for each in branch for x in _kernels_in_branches(each)]
+
+
+def _note_reads(kernel: Kernel, readers: _Readers) -> None:
+    for each in kernel.body:
+        for resource in resources_in(walk(each.expressions())):
+            if isinstance(resource, Buffer):
+                readers.setdefault(resource, []).append((kernel.extents, each))
 
 
 def _demand(

@@ -172,16 +172,16 @@ def _sliced(item: slice, extent: Extent) -> tuple[Integer, Integer, Extent]:
     ends = (-1, minus(size, 1)) if is_backwards else (0, size)
 
     def end(x: Integer | None, default: Integer) -> Integer:
-        return (
-            default
-            if x is None
-            else least(greatest(integers.from_the_end(x, size), ends[0]), ends[1])
-        )
+        if x is None:
+            return default
+        position = greatest(integers.from_the_end(x, size), ends[0])
+        return position if integers.bounds(x)[1] < 0 else least(position, ends[1])
 
     start, stop = end(first, ends[is_backwards]), end(last, ends[not is_backwards])
     stride = -step if is_backwards else step
     count = integers.step_count(minus(start, stop) if is_backwards else minus(stop, start), stride)
-    bound, is_nominal = bound_of(extent), False
+    reach = integers.gap(start, stop)[1] if is_backwards else integers.gap(stop, start)[1]
+    bound, is_nominal = min(bound_of(extent), max(reach, 0)), False
     if first is not None and last is not None and isinstance(stride, int):
         low, high = integers.gap(first, last) if is_backwards else integers.gap(last, first)
         are_positive = min(integers.bounds(first)[0], integers.bounds(last)[0]) >= 0

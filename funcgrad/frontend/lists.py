@@ -15,7 +15,7 @@ from funcgrad.frontend.kinds import Either
 from funcgrad.frontend.operands import integer_of
 from funcgrad.frontend.slots import ContentsSlot, in_loop_since
 from funcgrad.frontend.symbols import ask_for, insist_on, origins_of
-from funcgrad.frontend.views import View
+from funcgrad.frontend.views import IndexMap, View
 from funcgrad.frontend.widening import form_of, item_form
 
 # A traced index into other things than numbers takes a branch for each that it may pick.
@@ -95,11 +95,14 @@ def _sliced(items: Sequence[Value], index: slice) -> Value:
     rows = rows_in(items)
     if rows is None:
         return born(items[index])
-    columns = [
-        indexing.get_item(View.of(ragged.first_rows(x, rows.length)), index) for x in rows.columns
-    ]
+    columns = [indexing.get_item(_used_rows(x, rows.length), index) for x in rows.columns]
     padded = [ragged.padded_of(column.read()) for column in columns]
     return born([Rows(rows.item, padded, columns[0].sizes[0])] if len(padded[0]) else [])
+
+
+def _used_rows(column: Array, length: Integer) -> View:
+    extents = ragged.extents_of(ragged.first_rows(column, length))
+    return View.of(column).through(IndexMap.whole(column.shape, extents))
 
 
 def set_item(items: list[Value], index: Value, item: Value) -> None:

@@ -61,6 +61,8 @@ class Ragged:
     extents: tuple[Extent, ...]
     # Whether its padding is known to be zeros, whose cotangents are dropped.
     is_cleared: bool = False
+    # The same elements with undefined padding, if they are known to be in memory so.
+    stored: Array | None = None
 
     @property
     def shape(self) -> Shape:

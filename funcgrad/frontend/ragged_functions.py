@@ -14,10 +14,10 @@ import numpy as np
 from funcgrad import numpy as fnp
 from funcgrad import primitives as ops
 from funcgrad.common.arguments import normalize_axes, normalize_axis
-from funcgrad.core.array import Array
+from funcgrad.core.array import Array, scalar
 from funcgrad.core.errors import ShapeError
-from funcgrad.core.types import Axes, DType, without
-from funcgrad.frontend import integers, ragged
+from funcgrad.core.types import BOOL, INT64, Axes, DType, without
+from funcgrad.frontend import integers, prefixes, ragged
 from funcgrad.frontend.attempt import Value
 from funcgrad.frontend.operands import elementwise, mapped, numbers_of
 from funcgrad.frontend.ragged import Extent, Length, Numbers, Ragged, extents_of, padded_of
@@ -54,6 +54,18 @@ def _accumulated(name: str, operation: str) -> Callable[..., Numbers]:
     return reduce
 
 
+def _logical(name: str, operation: str) -> Callable[..., Numbers]:
+    def reduce(a: Ragged, axis: Value = None, *, keepdims: bool = False) -> Numbers:
+        # A choice between booleans would be simplified, and the compiler would not see its range.
+        ones = Ragged(ops.convert(a.padded, BOOL), a.extents)
+        axes, counts = normalize_axes(axis, a.ndim), _cleared(ones, operation, np.dtype(np.uint8))
+        start = identity(operation, counts.dtype)
+        result = getattr(fnp, name)(counts, axes, keepdims=keepdims, initial=start) != 0
+        return ragged.with_extents(result, _kept(a.extents, axes, keepdims))
+
+    return reduce
+
+
 def _extreme(name: str, operation: str) -> Callable[..., Numbers]:
     def reduce(
         a: Ragged, axis: Value = None, *, keepdims: bool = False, initial: Value = None
@@ -72,8 +84,13 @@ def _position(name: str, operation: str) -> Callable[..., Value]:
         if axis is None and a.ndim > 1:
             return find(ragged.flattened(a))
         axes = (normalize_axis(axis or 0, a.ndim),)
-        values = _cleared(ragged.compacted(a, axes), operation, a.dtype)
-        result = _not_empty(getattr(fnp, name)(values, axes[0]), a, axes, name)
+        x = ragged.compacted(a, axes)
+        values, real = _cleared(x, operation, a.dtype), ragged.real_positions(extents_of(x), axes)
+        # With the real positions in the test, both loops stop at the real length.
+        best = getattr(fnp, name.removeprefix("arg"))(values, axes, keepdims=True)
+        wins = ((values == best) | (values != values)) & (True if real is None else real)
+        numbers = ops.select(wins, ops.iota(values.shape, axes[0]), identity("minimum", INT64))
+        result = _not_empty(ops.reduce_min(numbers, axes), a, axes, name)
         return ragged.with_extents(result, without(a.extents, axes))
 
     return find
@@ -83,6 +100,10 @@ def _running(name: str, operation: str) -> Callable[..., Value]:
     def run(a: Value, axis: Value = None) -> Value:
         if axis is None and a.ndim > 1:
             return run(ragged.flattened(a))
+        if length := prefixes.length_in_loop(a.extents):
+            dtype = getattr(np, name)(np.zeros(1, a.dtype), axis).dtype
+            start, combine = scalar(identity(operation, dtype), dtype), getattr(ops, operation)
+            return prefixes.accumulated(combine, start, a.padded, length)
         return Ragged(getattr(fnp, name)(_cleared(a, operation, a.dtype), axis or 0), a.extents)
 
     return run
@@ -102,8 +123,14 @@ def _ordering(name: str) -> Callable[..., Value]:
     def order(a: Ragged, axis: int = -1, kind: Value = None, *, stable: Value = None) -> Value:
         if axis is None or a.dtype.kind == "c":
             return NotImplemented
+
+        def ordered(x: Numbers) -> Array:
+            return getattr(fnp, name)(_padded_at_the_top(x), axis)
+
         x = ragged.compacted(a)
-        return ragged.with_extents(getattr(fnp, name)(_padded_at_the_top(x), axis), extents_of(x))
+        if length := prefixes.length_in_loop(extents_of(x)):
+            return prefixes.on_short_prefix(ordered, padded_of(x), length)
+        return ragged.with_extents(ordered(x), extents_of(x))
 
     return order
 
@@ -238,8 +265,8 @@ _ELEMENTWISE |= {"clip": 3, "isclose": 2, "where": 3}
 RAGGED_FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.sum: _accumulated("sum", "add"),
     np.prod: _accumulated("prod", "multiply"),
-    np.any: _accumulated("any", "maximum"),
-    np.all: _accumulated("all", "minimum"),
+    np.any: _logical("max", "maximum"),
+    np.all: _logical("min", "minimum"),
     **dict.fromkeys([np.max, np.amax], _extreme("max", "maximum")),
     **dict.fromkeys([np.min, np.amin], _extreme("min", "minimum")),
     np.argmax: _position("argmax", "maximum"),

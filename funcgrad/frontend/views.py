@@ -14,7 +14,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.trace import EVALUATION, under
 from funcgrad.core.types import SUPPORTED_DTYPES, Axes, DType, NDArray, Shape, real_dtype
-from funcgrad.frontend import integers, ragged
+from funcgrad.frontend import integers, prefixes, ragged
 from funcgrad.frontend.attempt import Proxy, Value, refuse
 from funcgrad.frontend.integers import Integer, is_number
 from funcgrad.frontend.memory import Memory, Overlap, dense
@@ -153,6 +153,9 @@ class IndexMap:
             part = ops.reshape(ops.transpose(values, (*order, *idle)), tuple(map(len, spans)))
             return ops.reshape(ops.update_window(ops.reshape(x, self.frame), part, spans), x.shape)
         places, order = self.places()
+        may_repeat = operation == "set" and not self.is_unique
+        if may_repeat and (length := prefixes.length_in_loop(self.extents)):
+            return prefixes.set_in_turn(x, places, values, length)
         values = ops.transpose(ragged.filled(ragged.with_extents(values, self.extents)), order)
         return ElementUpdate(places, values, operation, self.is_unique).apply(x)
 
@@ -245,7 +248,7 @@ class View(Proxy):
                 ragged.with_extents(Concrete(empty), self.map.extents) if self.is_ragged else empty
             )
         known = contents if isinstance(contents, np.ndarray) and self.map.is_known else None
-        is_known = known is not None
+        is_known, contents = known is not None, prefixes.stored_once(contents)
         with under(EVALUATION) if is_known else contextlib.nullcontext():
             elements = self.map.read(dense(contents) if known is None else Concrete(known))
             elements = getattr(ops, self.part)(elements) if self.part else elements

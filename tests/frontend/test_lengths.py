@@ -26,8 +26,50 @@ def scaled(values, columns, starts):
     return values
 
 
+def by_position(values, columns, starts):
+    """Repeated indices, running sums, and reads of single elements."""
+    y = values[:20].copy()
+    for row in range(len(starts) - 1):
+        span = slice(starts[row], starts[row + 1])
+        part, picks = values[span], columns[span]
+        weights = np.exp(part)
+        if (y[picks] > 0.1).any():
+            y[picks] += np.cumsum(weights) / (9 + weights[np.argmax(part)])
+        for weight in weights[1:] - weights[:-1]:
+            y[0] += np.sin(weight)
+    return y
+
+
+def medians(values, columns, starts):
+    total = 0.0
+    for row in range(len(starts) - 1):
+        part = values[starts[row] : starts[row + 1]]
+        total += np.median(part) + np.sort(part) @ np.argsort(part) / 99 + np.cumprod(part)[-1]
+    return total
+
+
+@pytest.mark.parametrize("function", [by_position, medians])
+def test_short_and_long_slices_of_a_long_array(function):
+    random, starts = np.random.default_rng(8), np.cumsum([0, 1, 5, 32, 33, 1024, 1025, 2])
+    arguments = random.random(8200), random.integers(-20, 20, 8200), starts
+    check(function, *arguments)
+    check_gradient(function, *arguments)
+
+
+def test_the_end_of_a_growing_list_is_known_to_be_short():
+    def recurrence(x):
+        terms = [0.0]
+        for value in x:
+            terms.append(0.2 * np.sum(terms[-3:]) + value)
+        return terms[-1]
+
+    check(recurrence, np.ones(BOUND))
+    assert "bool[3]" in str(fg.make_program(fg.imperative(recurrence))(np.ones(BOUND)))
+
+
 @pytest.mark.parametrize(
-    "function", [fg.imperative(segments), fg.grad(fg.imperative(segments)), fg.imperative(scaled)]
+    "function",
+    [*map(fg.imperative, [segments, scaled, by_position]), fg.grad(fg.imperative(segments))],
 )
 def test_every_loop_over_a_slice_has_a_range(function, monkeypatch):
     find, ranges = kernels.live_range, []
