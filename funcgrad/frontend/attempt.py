@@ -41,6 +41,8 @@ class TraceDecisions:
 
     # Multiplies the room that a list gets if nothing bounds its length.
     room: int
+    # How long a slice between two positions from an array is guessed to be at most, or 0.
+    slice_room: int = 0
     # The inputs whose values are built in, and the arrays that overlap others, by their paths.
     static: set[Hashable] = dataclasses.field(default_factory=set)
     overlapping: set[Hashable] = dataclasses.field(default_factory=set)
@@ -81,6 +83,8 @@ class TraceAttempt:
         self.equations = 0
         self.unrolled_steps = 0
         self.has_popped = False
+        # The lines with a slice whose length has been guessed.
+        self.guesses: set[Source] = set()
         # For each line, what must be known for Python itself to compute integers that may overflow.
         self.overflows: defaultdict[Source, Origins] = defaultdict(frozenset)
         # The definitions that are running, each with the number of regions around its call.

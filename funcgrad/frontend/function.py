@@ -57,6 +57,7 @@ from funcgrad.transforms.wrapping import Function, Wrapper
 _MOST_VARIANTS = 32
 # A list that outgrows its room gets so many times more. Under jit there is no second try.
 _GROWTH, _ROOM_WITHOUT_RETRY, _MOST_ROOM = 16, 16, 16**4
+_FIRST_SLICE_ROOM = 64
 # put(object, value) changes the caller's object at some position.
 _Change = tuple[int, Callable[[Value, Value], None], Recipe]
 
@@ -79,6 +80,7 @@ class _Variant:
     room: int
     has_draws: bool
     overflows: Mapping[Source, Origins]
+    guesses: set[Source]
 
     def objects_for(self, root: Value) -> list[Value] | None:
         """None if the trace is not good for this call."""
@@ -135,7 +137,7 @@ class Imperative(Wrapper):
         self._variants: dict[Hashable, list[_Variant]] = {}
         self._constants: dict[Path, Value] = {}
         self._varying: set[Path] = set()
-        self._trace_count = 0
+        self._trace_count, self._slice_room = 0, _FIRST_SLICE_ROOM
         # The origins of integers that have outgrown 64 bits, and which Python now computes.
         self._long_integers: Origins = frozenset()
 
@@ -158,15 +160,17 @@ class Imperative(Wrapper):
                 variants[:] = [*[variant] * (not variant.captured), *variants[: _MOST_VARIANTS - 1]]
             try:
                 return variant.run(objects, is_direct)
-            except ListCapacityError:
-                if variant.has_draws or variant.room >= _MOST_ROOM:
+            except ListCapacityError as error:
+                if error.source in variant.guesses:
+                    room, self._slice_room = variant.room, self._slice_room * _GROWTH
+                elif variant.has_draws or variant.room >= _MOST_ROOM:
                     raise
-                variants[:] = [other for other in variants if other is not variant]
-                room = variant.room * _GROWTH
+                else:
+                    room = variant.room * _GROWTH
             except IntegerOverflowError as error:
                 if not self._can_leave_to_python(variant, error, root, is_direct):
                     raise
-                variants[:] = [other for other in variants if other is not variant]
+            variants[:] = [other for other in variants if other is not variant]
 
     def _can_leave_to_python(
         self, variant: _Variant, error: IntegerOverflowError, root: Value, is_direct: bool
@@ -191,6 +195,7 @@ class Imperative(Wrapper):
                 f"{what} Keep shapes, and the integers that set them, fixed.", RecompilationWarning
             )
         decisions = _first_decisions(room, self._long_integers)
+        decisions.slice_room = 0 if current_trace().staged else self._slice_room
         while True:
             tokens = (
                 current_attempt.set(TraceAttempt(decisions, is_direct)),
@@ -234,15 +239,25 @@ class Imperative(Wrapper):
             recipe = template.recipe(result)
             template.leaf(now.draws.count)
         program, captured = trace.finish(template.leaves)
+        has_draws = isinstance(now.draws.count, Array)
+        if now.guesses and (has_draws or not _can_run_twice(program, outside)):
+            now.decisions.slice_room = 0
+            raise Restart
         for record, search in outside.records:
             record.settle(search)
         records = [record for record, _ in outside.records]
         found = outside.steps, outside.inputs, outside.twins, outside.distinct, apart
         program = with_quicker_loops(without_dead_code(program))
-        options = now.decisions.room, isinstance(now.draws.count, Array), now.overflows
+        options = now.decisions.room, has_draws, now.overflows, now.guesses
         return _Variant(
             program, captured, *found, records, changes, recipe, *options
         ), outside.objects
+
+
+def _can_run_twice(program: Program, outside: Outside) -> bool:
+    """It would print or call back again. And of many ranks, only some might need a second run."""
+    is_sharded = program.mesh or any(type(x) is ShardedArray for x in outside.objects)
+    return not (program.effects or outside.calls_back or is_sharded)
 
 
 def _first_decisions(room: int, known: Origins) -> TraceDecisions:

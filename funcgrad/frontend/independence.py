@@ -24,6 +24,7 @@ from funcgrad.core.subset import Subset
 from funcgrad.core.trace import BatchAxis
 from funcgrad.core.types import INT64, ArrayType, other_axes
 from funcgrad.frontend.accesses import ArrayAccess, accesses_to, elements_in, evaluated, narrowed
+from funcgrad.frontend.prefixes import has_guess
 from funcgrad.frontend.recurrences import with_elements_carried
 from funcgrad.loopir.expression import Expr, affine_terms, expression_scope, variable
 from funcgrad.primitives.indexing import scatter_primitive
@@ -164,7 +165,7 @@ def _share_of(
 def _mapped(body: Program, constants: list[Array], rows: list[Array], length: int) -> list[Array]:
     sizes = [result.type.size for each in body.equations for result in each.outputs]
     is_straight = not any(each.programs for each in body.equations)
-    if not is_straight or max(sizes, default=0) > _LARGEST_BATCHED_ROW:
+    if not is_straight or has_guess(body) or max(sizes, default=0) > _LARGEST_BATCHED_ROW:
         return scan(lambda number, _, own: ((), body(number, *constants, *own)), (), rows, length)[
             1
         ]

@@ -13,7 +13,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array, with_weak_type
 from funcgrad.core.errors import ArgumentError, IndexingError
 from funcgrad.core.types import BOOL, INT64, NDArray, Shape
-from funcgrad.frontend import integers, ragged
+from funcgrad.frontend import integers, prefixes, ragged
 from funcgrad.frontend.attempt import Value, attempt, refuse
 from funcgrad.frontend.integers import Integer, greatest, least, minus, plus, times
 from funcgrad.frontend.operands import cast, integer_of, numbers_of
@@ -190,6 +190,8 @@ def _sliced(item: slice, extent: Extent) -> tuple[Integer, Integer, Extent]:
     if isinstance(count, Array):
         build_in_numbers(() if is_nominal else origins_of(count))
         _build_in_own_length(count, extent)
+        if isinstance(first, Array) and isinstance(last, Array) and not is_nominal:
+            count = prefixes.guessed_short(count, bound)
     return start, step, ragged.extent_of(count, bound, is_nominal)
 
 

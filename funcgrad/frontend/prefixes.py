@@ -1,8 +1,11 @@
 """Keeps the cost of a short vector with a large bound, as `values[first:last]` is, to its length.
 
-The compiler shortens a kernel whose results matter only at real positions. It cannot do so for a
-sort, for a loop that takes the elements in turn, or for an array that is read at other positions.
-Here the real elements are first stored, in memory of which nothing else is written.
+A call that can be repeated guesses a small bound, and is traced again if a slice exceeds it.
+
+Otherwise the compiler shortens each kernel whose results matter only at real positions. It cannot
+do so for a sort, a loop that takes the elements in turn, or an array that is read at other
+positions. For those the real elements are first stored, in memory of which nothing else is
+written.
 """
 
 from __future__ import annotations
@@ -12,19 +15,44 @@ from collections.abc import Callable, Sequence
 from funcgrad import primitives as ops
 from funcgrad.core import hooks
 from funcgrad.core.array import Array, scalar
+from funcgrad.core.errors import ListCapacityError
+from funcgrad.core.program import Program
+from funcgrad.core.source import user_source
 from funcgrad.core.trace import under
 from funcgrad.core.types import INT64
-from funcgrad.frontend import ragged
+from funcgrad.frontend import integers, ragged
 from funcgrad.frontend.attempt import attempt
+from funcgrad.frontend.integers import Integer
 from funcgrad.frontend.ragged import Extent, Length, Numbers, Ragged
 from funcgrad.frontend.slots import TracedRegion
+from funcgrad.frontend.symbols import InputOrigin, origins_of
 from funcgrad.primitives.places import Places
 from funcgrad.transforms.control.loop import LoopForm
 from funcgrad.transforms.control.loop_primitives import repeat
 
-_SMALLEST_BOUND = 512
+# A wrong guess costs a compilation, so it takes a larger bound.
+_SMALLEST_BOUND, _SMALLEST_GUESSED = 512, 2048
 # A sort works on the first of these that holds the real elements, if it is well below the bound.
 _SORTED_LENGTHS, _LEAST_SAVING = (32, 1024), 8
+
+
+def guessed_short(count: Array, bound: int) -> Integer:
+    """The length of a slice in a loop, with a guess for its bound if an array has set its ends."""
+    now = attempt()
+    room, is_repeated = now.decisions.slice_room, any(region.is_loop for region in now.regions)
+    is_from_array = any(isinstance(x, InputOrigin) for x in origins_of(count))
+    is_worthwhile = bound >= max(room * _LEAST_SAVING, _SMALLEST_GUESSED)
+    if not (room and is_repeated and is_from_array and is_worthwhile):
+        return count
+    now.guesses.add(user_source())
+    what = f"This slice is longer than the {room} elements that it was given room for."
+    length = integers.guarded(count, count <= room, ListCapacityError, what)
+    return integers.least(integers.greatest(length, 0), room)
+
+
+def has_guess(body: Program) -> bool:
+    """Whether its arrays may be nearly all padding, which a batch of its steps would store."""
+    return any(each.params.get("error") == ListCapacityError.__name__ for each in body.equations)
 
 
 def length_in_loop(extents: Sequence[Extent]) -> Length | None:

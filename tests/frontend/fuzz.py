@@ -20,6 +20,7 @@ import pytest
 
 import funcgrad as fg
 from funcgrad.errors import UnsupportedCodeError
+from funcgrad.frontend import function as imperative
 from funcgrad.frontend import prefixes
 from tests.backends.cpu import stress
 from tests.frontend.plain import assert_same
@@ -207,6 +208,8 @@ def trial(seed):
         # A third of the programs take the paths of large ones.
         if seed % 3 == 0:
             stress.split_every_kernel(patch)
+            patch.setattr(imperative, "_FIRST_SLICE_ROOM", 2)
+            patch.setattr(prefixes, "_SMALLEST_GUESSED", 2)
             patch.setattr(prefixes, "_SMALLEST_BOUND", 2)
             patch.setattr(prefixes, "_SORTED_LENGTHS", (2,))
             patch.setattr(prefixes, "_LEAST_SAVING", 2)

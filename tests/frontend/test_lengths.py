@@ -54,6 +54,27 @@ def test_short_and_long_slices_of_a_long_array(function):
     arguments = random.random(8200), random.integers(-20, 20, 8200), starts
     check(function, *arguments)
     check_gradient(function, *arguments)
+    # Under jit no bound is guessed.
+    result = fg.jit(fg.imperative(function))(*arguments)
+    np.testing.assert_allclose(result, function(*arguments), rtol=1e-10)
+
+
+def normalised(values, starts, report=False):
+    for first, last in zip(starts[:-1], starts[1:]):  # noqa: B905, RUF007
+        values[first:last] /= values[first:last].sum()
+        if report:
+            print(last - first, end=" ")
+
+
+def test_a_slice_gets_more_room_than_was_guessed_once_it_needs_it():
+    compiled, values = fg.imperative(normalised), np.arange(1.0, 9000)
+    for longest in 64, 65, 1025, 3:
+        check(normalised, values, np.array([0, 2, 2 + longest]), compiled=compiled)
+
+
+def test_a_wrong_guess_prints_nothing_twice(capsys):
+    fg.imperative(normalised)(np.ones(9000), np.array([0, 2, 102]), True)
+    assert capsys.readouterr().out == "2 100 "
 
 
 def test_the_end_of_a_growing_list_is_known_to_be_short():
