@@ -51,7 +51,12 @@ def raise_later(error: Value) -> None:
     def throw(*leaves: NDArray) -> None:
         raise_at(source, make(*leaves))
 
-    observe(True, throw, error.leaves if isinstance(error, Deferred) else (), {})
+    if isinstance(error, Deferred):
+        observe(True, throw, error.leaves, {}, complaint="The function raised an exception.")
+    else:
+        # Later lines may quote the user's source, which an exported file must not hold.
+        complaint = ": ".join([type(error).__name__, *str(error).splitlines()[:1]])
+        observe(True, throw, (), {}, complaint=complaint)
 
 
 def survives(code: Callable[[], object]) -> bool:

@@ -225,6 +225,23 @@ def test_a_check_is_an_error_with_a_number(tmp_path):
     assert dependencies(library.path) <= {"libc", "libm"}
 
 
+def test_imperative_code_asserts_and_raises(tmp_path):
+    @fg.imperative
+    def total(x):
+        assert x[0] > 0, "it must begin above zero"
+        for each in x:
+            if each < 0:
+                raise ValueError(f"{each} is negative")
+        return x.sum()
+
+    library = library_of(total, [np.ones(2)], tmp_path)
+    assert library(np.array([4.0, 9.0])) == [13]
+    with pytest.raises(RuntimeError, match="AssertionError: it must begin above zero"):
+        library(np.array([0.0, 9.0]))
+    with pytest.raises(RuntimeError, match=r"raised an exception.\n  at test_library.py"):
+        library(np.array([4.0, -9.0]))
+
+
 def test_a_message_stays_text(tmp_path):
     what, fix = '"); abort(); /* %s %n {{}} \\ ??/ é {}', "\\x00 */\n#error"
 
