@@ -21,6 +21,7 @@ from docs.generator.public_names import (
 from tests.manual.completeness import faults
 from tests.manual.examples import failures_of
 from tests.manual.pages import ROOT
+from tests.systems import has_compiler
 
 # These change the whole process.
 ALONE = ("compat.install", "distributed.initialize")
@@ -42,8 +43,10 @@ EXAMPLES = examples()
 def test_example(name, tmp_path, monkeypatch):
     if ">>> import torch" in EXAMPLES[name]:
         pytest.importorskip("torch")
-    if ").save_library(" in EXAMPLES[name] and sys.platform != "linux":
-        pytest.skip("save_library writes libraries only on Linux")
+    if "sparse.amg(" in EXAMPLES[name]:
+        pytest.importorskip("pyamg")
+    if ").save_library(" in EXAMPLES[name] and not has_compiler("cc"):
+        pytest.skip("save_library needs Linux, and a C compiler for this processor")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     if report := failures_of(name, EXAMPLES[name]):
