@@ -6,6 +6,8 @@ They are plain Python for the interpreter, as those of `array_prelude` are.
 # mypy: ignore-errors
 # This is code for the interpreter, whose values have no static types.
 
+import math
+
 import numpy as np
 
 
@@ -188,3 +190,27 @@ def intersect1d(ar1, ar2):
 def setdiff1d(ar1, ar2):
     first = unique(ar1)
     return first[~np.isin(first, ar2)]
+
+
+def first_part(a, kept_axes):
+    a = np.asarray(a)
+    return a[(0,) * (a.ndim - kept_axes)]
+
+
+def over_later_rows(function, rows, found, axis):
+    """`found` is a list of the result for the first row."""
+    start, places = np.array(found), rows.shape[:-1]
+    results = np.zeros((math.prod(places), *start.shape[1:]), start.dtype)
+    results[0] = start[0]
+    for k in range(1, len(results)):
+        results[k] = function(rows[k if len(places) == 1 else np.unravel_index(k, places)])
+    results = passed_through_type(results, found[0]).reshape(places + start.shape[1:])
+    own = range(len(places), results.ndim)
+    return np.moveaxis(results, tuple(own), tuple(axis % rows.ndim + k for k in range(len(own))))
+
+
+def passed_through_type(results, model):
+    """They keep their dtype, but lose what that of the model cannot hold."""
+    if isinstance(results, tuple):
+        return tuple(passed_through_type(x, model[k]) for k, x in enumerate(results))
+    return results.astype(np.asarray(model).dtype).astype(results.dtype)

@@ -83,6 +83,8 @@ class TraceAttempt:
         self.equations = 0
         self.unrolled_steps = 0
         self.has_popped = False
+        # Whether an integer on one path and a float on another stay apart where the paths join.
+        self.keeps_kinds = False
         # The lines with a slice whose length has been guessed.
         self.guesses: set[Source] = set()
         # For each line, what must be known for Python itself to compute integers that may overflow.

@@ -12,6 +12,7 @@ from funcgrad.core.array import Array
 from funcgrad.frontend import (
     builtin_functions,
     draws,
+    first_results,
     iteration,
     kinds,
     objects,
@@ -101,6 +102,8 @@ def _call_foreign(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     if kinds.is_constant(function):
         if function in BUILTINS:
             return BUILTINS[function](*args, **kwargs)
+        if function is np.vectorize or function is np.apply_along_axis:
+            return getattr(first_results, function.__name__)(*args, **kwargs)
         if function in scalars.SCALAR_FUNCTIONS:
             return _call_on_scalars(function, args, kwargs)
     args, is_class = tuple(map(iteration.drained, args)), isinstance(function, type)

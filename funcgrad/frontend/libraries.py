@@ -105,6 +105,7 @@ _KEEPING_AXES: tuple[object, ...] = (
 _KEEPING_AXES += (np.atleast_1d, np.atleast_2d, np.matrix_transpose)
 # They return views or copies, as the values or the layout decide.
 _PERHAPS_VIEWS = (np.asarray_chkfinite, np.ix_, np.real_if_close, np.require, np.trim_zeros)
+_LIKE_UFUNCS = (np.angle, np.around, np.round)
 _AT = {np.add: "add", np.multiply: "multiply", np.maximum: "maximum", np.minimum: "minimum"}
 # Only the types of their arguments matter.
 _OF_TYPES = (
@@ -348,6 +349,8 @@ def _call_on_numbers(function: Value, args: Sequence[Value], kwargs: dict[str, V
     if namesake is None:
         return _call_natively(function, values, options, parts_in((args, kwargs)), is_row_major)
     is_listed = kinds.is_constant(function)
+    if isinstance(function, np.ufunc) or (is_listed and function in _LIKE_UFUNCS):
+        _refuse_float16(function, values, options)
     is_ragged = any(isinstance(x, Ragged) for x in parts)
     result = _from_substitute(function, args, kwargs, parts) if is_listed else NotImplemented
     if result is not NotImplemented:
@@ -368,6 +371,25 @@ def _call_on_numbers(function: Value, args: Sequence[Value], kwargs: dict[str, V
         note_bounds(result, 0, math.prod(values[0].shape))
     result = checked_like_lapack(function, (*values, *options.values()), result)
     return adopted(result, is_row_major)
+
+
+def _refuse_float16(function: Value, values: Sequence[Value], options: dict[str, Value]) -> None:
+    """NumPy computes `sqrt` of 8-bit integers to three digits, where its namesake has seven."""
+    arrays = [ragged.padded_of(x) if isinstance(x, Ragged) else x for x in values]
+    typed = [x for x in arrays if isinstance(x, Array | np.ndarray)]
+    if getattr(function, "signature", None) or all(x.dtype.itemsize > 1 for x in typed):
+        return
+    specimens = [np.zeros(1, x.dtype) if isinstance(x, np.ndarray) else specimen(x) for x in arrays]
+    if any(isinstance(x, list | tuple) for x in specimens) or "dtype" in options:
+        return
+    with np.errstate(all="ignore"):
+        result = function(*specimens)
+    if any(x.dtype == np.float16 for x in parts_in(result)):
+        refuse(
+            f"np.{_name(function)} of booleans or 8-bit integers gives float16.",
+            why="That has three digits, and funcgrad has no such type.",
+            fix="Convert the argument first, as in x.astype(np.float32).",
+        )
 
 
 def _from_substitute(

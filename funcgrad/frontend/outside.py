@@ -20,7 +20,7 @@ from funcgrad import primitives as ops
 from funcgrad.core.array import Array, Concrete, with_weak_type
 from funcgrad.core.constants import address_of, owner_of, same_bits
 from funcgrad.core.types import INT64, SUPPORTED_DTYPES, NDArray
-from funcgrad.frontend import kinds
+from funcgrad.frontend import first_results, kinds
 from funcgrad.frontend.attempt import Value, attempt, refuse
 from funcgrad.frontend.definitions import definition_of
 from funcgrad.frontend.iteration import LONGEST_UNROLLED_LIST
@@ -342,6 +342,9 @@ class Outside:
             return PartialCall(function, part("__self__"))
         if type(value) is functools.partial:
             return PartialCall(part("func"), *part("args"), **part("keywords"))
+        if type(value) is np.vectorize:
+            options = {name: part(name) for name in ("otypes", "excluded", "signature")}
+            return first_results.vectorize(part("pyfunc"), **options)
         if isinstance(value, staticmethod | classmethod):
             return type(value)(part("__func__"))
         if isinstance(value, property):

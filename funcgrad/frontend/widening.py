@@ -175,6 +175,8 @@ def _adapts(form: ValueForm, own: NumberForm, other: NumberForm) -> bool:
     if other == UNSIGNED:
         is_negative = isinstance(form, FixedForm) and own.dtype == np.int64 and form.value < 0
         return own == NumberForm.of(0) and not is_negative
+    if attempt().keeps_kinds and own.dtype.kind != other.dtype.kind:
+        return False
     kinds_in_order = own.dtype.kind + other.dtype.kind
     if not own.is_weak or kinds_in_order not in ("ii", "if", "ic", "ff", "fc", "cc"):
         return False

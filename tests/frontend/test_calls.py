@@ -158,6 +158,10 @@ def adds_at_a_part(x):
     np.add.at((x + 1j).real, [0, 0], 1.0)
 
 
+def gives_float16(x):
+    return np.sqrt((50 * x + 60).astype(np.uint8))
+
+
 def opens_a_file(x):
     return open(__file__).read()
 
@@ -170,6 +174,7 @@ def opens_a_file(x):
         listed_and_changed,
         strides_past_the_end,
         adds_at_a_part,
+        gives_float16,
         opens_a_file,
     ],
 )

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from tests.frontend.plain import check
+import funcgrad as fg
+from tests.frontend.plain import check, check_gradient
 
 X = np.random.default_rng(1).normal(size=24)
 M = X.reshape(4, 6).copy()
@@ -308,3 +309,48 @@ def clipped_windows(a):
 def test_it_does_what_plain_python_does(name):
     function, args = CASES[name]
     check(function, *args)
+
+
+def ramp(x, slope=3.0):
+    return 0 if x < 0 else slope * x
+
+
+@np.vectorize
+def series(x, terms):
+    total = 0
+    for k in range(terms):
+        total += x**k
+    return total, ramp(x)
+
+
+exact_ramp = np.vectorize(ramp, otypes=[float], excluded={"slope"})
+
+
+def vectorized(a):
+    by_rows = np.vectorize(lambda row: ramp(row.sum()), signature="(n)->()")
+    along = np.apply_along_axis(lambda row, k: ramp(row[k]), 0, a, 1)
+    return np.vectorize(ramp)(a), *series(a, 3), exact_ramp(a, slope=2.0), by_rows(a), along
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_results_are_cut_to_the_type_of_the_first(sign):
+    a = M.copy()
+    a[:2, 0] = 9.0 * sign
+    found, expected = fg.imperative(vectorized)(a), vectorized(a)
+    assert (expected[0].dtype.kind == "i") == (sign < 0)
+    for pair in zip(found, expected, strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-14)
+    check_gradient(vectorized, a)
+
+
+def test_a_function_along_an_axis_writes_to_its_rows_and_draws_in_order():
+    def shifted(row, generator):
+        row[0] += generator.random()
+        return row[:2] * row[-1]
+
+    def f(a):
+        generator, cube = np.random.default_rng(0), a.reshape(2, 3, 4)
+        along = [np.apply_along_axis(shifted, axis, cube, generator) for axis in (1, -1)]
+        return along, np.apply_along_axis(np.sort, 0, a), np.vectorize(math.erf)(a)
+
+    check(f, M)
